@@ -1,0 +1,88 @@
+//! Runs the tools layer on this box, with the host as its source of gh.
+
+use std::io::{self, Read};
+use std::sync::Arc;
+use std::time::Duration;
+
+use boxlink_protocol::frame::Lane;
+use boxlink_protocol::message::exec::Exec;
+use boxlink_protocol::message::tools::{Desired, Digest, Event, Supply};
+use boxlink_protocol::session::{Control, Stream};
+use boxlink_tools_layer::{Outside, Site, reconcile};
+use tokio::runtime::Handle;
+use tokio_util::io::SyncIoBridge;
+
+use crate::exec::{Output, Started};
+use crate::server::Guest;
+
+/// How long a package manager may take over one step.
+const STEP_TIMEOUT: Duration = Duration::from_secs(600);
+
+/// How much of a package manager's output is kept.
+const MAX_OUTPUT: usize = 1 << 20;
+
+pub async fn serve(guest: Arc<Guest>, desired: Desired, stream: Stream, control: Control) {
+    let _alone = guest.tools.lock().await;
+    let path = guest.processes.environment().image_path();
+    let site = Site { root: "/".into(), folder: guest.folder.path().into(), path };
+    let mut outside = ThroughGuest { guest: guest.clone(), stream, control, runtime: Handle::current() };
+    let work =
+        tokio::task::spawn_blocking(move || (reconcile(&site, &desired, &mut outside), outside.control));
+    if let Ok((report, mut control)) = work.await {
+        // A host that has left will ask again when it returns.
+        let _ = control.reply(Event::Done(report)).await;
+    }
+}
+
+struct ThroughGuest {
+    guest: Arc<Guest>,
+    stream: Stream,
+    control: Control,
+    runtime: Handle,
+}
+
+impl Outside for ThroughGuest {
+    fn fetch_gh(&mut self) -> io::Result<(Digest, Box<dyn Read + '_>)> {
+        let binary = self.stream.receiver(Lane::Data);
+        binary.expect_bulk();
+        self.runtime.block_on(self.control.reply(Event::NeedGh))?;
+        match self.runtime.block_on(self.control.receive())? {
+            Supply::Binary(digest) => Ok((digest, Box::new(SyncIoBridge::new(binary)))),
+            Supply::Unavailable(reason) => Err(io::Error::other(reason)),
+        }
+    }
+
+    fn run(&mut self, argv: &[&str]) -> io::Result<String> {
+        let env = [("DEBIAN_FRONTEND", "noninteractive"), ("LC_ALL", "C")];
+        let exec = Exec {
+            argv: argv.iter().map(Into::into).collect(),
+            env: env.map(|(name, value)| (name.into(), value.into())).into(),
+            dir: Some("/".into()),
+            timeout: Some(STEP_TIMEOUT),
+            ..Exec::default()
+        };
+        let guest = self.guest.clone();
+        let run = self.runtime.spawn(async move {
+            let Started { process, stdout, stderr, .. } =
+                guest.processes.start(&exec).map_err(io::Error::other)?;
+            io::Result::Ok(tokio::join!(process.exit(), collect(Some(stdout)), collect(stderr)))
+        });
+        let (exit, stdout, stderr) = self.runtime.block_on(run)??;
+        if exit.success() {
+            return Ok(stdout);
+        }
+        let cause =
+            stderr.lines().find(|line| line.starts_with('E')).or(stderr.lines().last()).unwrap_or_default();
+        Err(io::Error::other(format!("{} {exit}: {cause:.500}", argv[0])))
+    }
+}
+
+async fn collect(mut output: Option<Output>) -> String {
+    let mut text = Vec::new();
+    while let Some(output) = &mut output
+        && let Some(bytes) = output.next().await
+    {
+        text.extend(bytes.iter().take(MAX_OUTPUT - text.len()));
+    }
+    String::from_utf8_lossy(&text).into_owned()
+}

@@ -1,0 +1,191 @@
+//! `run`, `up`, `connect`, `down`, `rm` and `ls`.
+
+use std::ffi::OsString;
+
+use boxlink::settings::{AgentAccess, GithubAccess};
+use boxlink::{Address, BoxName, BoxOptions, Client, ErrorKind, Mount, Result, Sandbox, Workspace};
+use clap::Args;
+
+use super::output::{self, Format};
+use super::{Status, WhichBox, foreground, variable};
+
+#[derive(Debug, Args)]
+struct Options {
+    /// What /workspace starts with
+    #[arg(long, ignore_case = true)]
+    workspace: Option<Workspace>,
+
+    /// What the box gets for GitHub
+    #[arg(long, ignore_case = true, value_name = "ACCESS")]
+    github: Option<GithubAccess>,
+
+    /// What the box may use your ssh-agent for
+    #[arg(long, ignore_case = true, value_name = "ACCESS")]
+    ssh_agent: Option<AgentAccess>,
+
+    /// Share a file or folder at the same path, read-only unless it ends in :rw
+    #[arg(long, value_name = "PATH[:rw]")]
+    mount: Vec<Mount>,
+
+    /// Set a variable for every command; without =VALUE, to the value that it has here
+    #[arg(short, long, value_name = "NAME[=VALUE]", value_parser = variable)]
+    env: Vec<(String, String)>,
+}
+
+impl From<Options> for BoxOptions {
+    fn from(options: Options) -> Self {
+        let Options { workspace, github, ssh_agent, mount: mounts, env } = options;
+        Self { workspace, github, ssh_agent, mounts, env: env.into_iter().collect() }
+    }
+}
+
+/// Warns now of a grant that would otherwise fail later, deep inside git or ssh.
+pub fn check_agent(client: &Client, scope: Option<&Sandbox>, access: Option<AgentAccess>) -> Result<()> {
+    let agentless = std::env::var_os("SSH_AUTH_SOCK").is_none_or(|socket| socket.is_empty());
+    if agentless && access.is_some_and(|access| access != AgentAccess::Off) {
+        let named = |setting: &boxlink::settings::Setting| {
+            setting.name == "ssh.agent_socket" && !setting.value.items().is_empty()
+        };
+        if !client.settings(scope)?.iter().any(named) {
+            output::remark(
+                "SSH_AUTH_SOCK is not set, so there are no keys to use; set ssh.agent_socket, or grant again",
+            );
+        }
+    }
+    Ok(())
+}
+
+fn announce(client: &Client, sandbox: &Sandbox, options: &BoxOptions, format: Format) -> Status {
+    check_agent(client, Some(sandbox), options.ssh_agent)?;
+    if format.json {
+        output::json(&sandbox.info()?)?;
+    }
+    Ok(0)
+}
+
+#[derive(Debug, Args)]
+pub struct Run {
+    #[command(flatten)]
+    options: Options,
+
+    /// The command [default: a shell]
+    #[arg(trailing_var_arg = true, value_name = "CMD")]
+    command: Vec<OsString>,
+}
+
+impl Run {
+    pub fn run(self, client: &Client) -> Status {
+        let options = self.options.into();
+        let sandbox = client.transient(&options)?;
+        check_agent(client, Some(&sandbox), options.ssh_agent)?;
+        let exit = foreground::interact(sandbox.shell().args(self.command));
+        let removed = sandbox.finish();
+        exit.and_then(|exit| removed.map(|()| exit.code()))
+    }
+}
+
+#[derive(Debug, Args)]
+pub struct Up {
+    /// What to call the box
+    name: BoxName,
+
+    #[command(flatten)]
+    options: Options,
+
+    #[command(flatten)]
+    format: Format,
+}
+
+impl Up {
+    pub fn run(self, client: &Client) -> Status {
+        let options = self.options.into();
+        announce(client, &client.up(&self.name, &options)?, &options, self.format)
+    }
+}
+
+#[derive(Debug, Args)]
+pub struct Connect {
+    /// What to call the box
+    name: BoxName,
+
+    /// Where its guest listens: unix:PATH
+    address: Address,
+
+    #[command(flatten)]
+    options: Options,
+
+    #[command(flatten)]
+    format: Format,
+}
+
+impl Connect {
+    pub fn run(self, client: &Client) -> Status {
+        let options = self.options.into();
+        announce(client, &client.connect(&self.name, &self.address, &options)?, &options, self.format)
+    }
+}
+
+#[derive(Debug, Args)]
+pub struct Down {
+    #[command(flatten)]
+    which: WhichBox,
+}
+
+impl Down {
+    pub fn run(self, client: &Client) -> Status {
+        self.which.find(client)?.down().map(|()| 0)
+    }
+}
+
+#[derive(Debug, Args)]
+pub struct Remove {
+    /// Give its processes no time to exit, and pass over a box that does not exist
+    #[arg(short, long)]
+    force: bool,
+
+    /// The whole name of each box
+    #[arg(required = true, value_name = "BOX")]
+    names: Vec<String>,
+}
+
+impl Remove {
+    pub fn run(self, client: &Client) -> Status {
+        let mut status = 0;
+        for name in &self.names {
+            match client.sandbox(name).remove(self.force) {
+                Err(error) if !(self.force && error.kind() == ErrorKind::NoSuchBox) => {
+                    output::remark(&error);
+                    status = error.exit_code();
+                }
+                _ => {}
+            }
+        }
+        Ok(status)
+    }
+}
+
+#[derive(Debug, Args)]
+pub struct List {
+    #[command(flatten)]
+    format: Format,
+}
+
+impl List {
+    pub fn run(self, client: &Client) -> Status {
+        let boxes = client.list()?;
+        let rows = boxes.iter().map(|info| {
+            let (name, state, detail) = (info.name.to_string(), info.state.to_string(), info.detail.clone());
+            [
+                name,
+                state,
+                info.address.clone(),
+                info.github.to_string(),
+                info.ssh_agent.to_string(),
+                detail.unwrap_or_default(),
+            ]
+        });
+        self.format
+            .print(&boxes, || output::table(["NAME", "STATE", "ADDRESS", "GITHUB", "SSH-AGENT", ""], rows))?;
+        Ok(0)
+    }
+}

@@ -1,0 +1,118 @@
+//! The command line. Each command parses, calls the client library and prints.
+
+mod boxes;
+mod config;
+mod cp;
+mod daemon;
+mod exec;
+mod foreground;
+mod log;
+mod output;
+mod processes;
+mod terminal;
+mod tools;
+
+use boxlink::{Client, Result, Sandbox};
+use clap::{Args, Parser};
+
+/// The status to exit with.
+type Status = Result<u8>;
+
+/// For a command that did not get everything done.
+const INCOMPLETE: u8 = 1;
+
+#[derive(Debug, Parser)]
+#[command(name = "boxlink", version, about, max_term_width = 100)]
+pub enum Cli {
+    /// Make a box for one command or shell, and remove it afterwards
+    Run(boxes::Run),
+    /// Create a local box, or start one that is stopped
+    Up(boxes::Up),
+    /// Adopt a sandbox that something else runs
+    Connect(boxes::Connect),
+    /// Stop a box and keep its files; an adopted box is only disconnected
+    Down(boxes::Down),
+    /// Delete a box; an adopted box is only forgotten
+    Rm(boxes::Remove),
+    /// List boxes
+    Ls(boxes::List),
+    /// Run a command in a box
+    Exec(exec::Exec),
+    /// Open a shell in a box
+    Shell(exec::Shell),
+    /// List the commands in a box
+    Ps(processes::List),
+    /// Join a detached command: its output and, if it takes any, its input
+    Attach(processes::Attach),
+    /// Print a detached command's output
+    Logs(processes::Logs),
+    /// Wait for a detached command, and exit with its status
+    Wait(processes::Wait),
+    /// Signal a command
+    Kill(processes::Kill),
+    /// Copy files into or out of a box
+    Cp(cp::Cp),
+    /// Show the tools that boxlink looks after in a box
+    Tools(tools::Tools),
+    /// Show and change settings
+    Config(config::Config),
+    /// Show what was allowed, refused and changed
+    Log(log::Log),
+    /// Start, stop or ask after the daemon
+    #[command(subcommand)]
+    Daemon(daemon::Daemon),
+}
+
+impl Cli {
+    pub fn run(self) -> Status {
+        let client = &Client::new()?.program(own_program());
+        match self {
+            Self::Run(command) => command.run(client),
+            Self::Up(command) => command.run(client),
+            Self::Connect(command) => command.run(client),
+            Self::Down(command) => command.run(client),
+            Self::Rm(command) => command.run(client),
+            Self::Ls(command) => command.run(client),
+            Self::Exec(command) => command.run(client),
+            Self::Shell(command) => command.run(client),
+            Self::Ps(command) => command.run(client),
+            Self::Attach(command) => command.run(client),
+            Self::Logs(command) => command.run(client),
+            Self::Wait(command) => command.run(client),
+            Self::Kill(command) => command.run(client),
+            Self::Cp(command) => command.run(client),
+            Self::Tools(command) => command.run(client),
+            Self::Config(command) => command.run(client),
+            Self::Log(command) => command.run(client),
+            Self::Daemon(command) => command.run(client),
+        }
+    }
+}
+
+fn own_program() -> std::path::PathBuf {
+    std::env::current_exe().unwrap_or_else(|_| "boxlink".into())
+}
+
+#[derive(Debug, Args)]
+struct WhichBox {
+    /// The box, or the start of its name [default: this project's]
+    #[arg(value_name = "BOX")]
+    name: Option<String>,
+}
+
+impl WhichBox {
+    fn find(&self, client: &Client) -> Result<Sandbox> {
+        self.name.as_ref().map_or_else(|| client.project_sandbox(), |name| Ok(client.sandbox(name)))
+    }
+}
+
+/// Parses `NAME=VALUE`, or `NAME` for the value that it has here.
+fn variable(text: &str) -> std::result::Result<(String, String), String> {
+    match text.split_once('=') {
+        Some(("", _)) => Err("the name is missing".into()),
+        Some((name, value)) => Ok((name.into(), value.into())),
+        None => std::env::var(text)
+            .map(|value| (text.into(), value))
+            .map_err(|_| "it is not set here; use NAME=VALUE".into()),
+    }
+}

@@ -1,0 +1,81 @@
+//! One call to the daemon.
+
+use std::io::{self, BufReader, IoSlice, Write};
+use std::net::Shutdown;
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+
+use boxlink_protocol::codec;
+use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::Client;
+use crate::rpc::{Answer, Call, RELEASE, Request};
+use crate::{Error, ErrorKind, Result};
+
+/// A socket that a reader and any number of writers share.
+#[derive(Debug, Clone)]
+pub struct Socket(pub Arc<UnixStream>);
+
+impl io::Read for Socket {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        (&*self.0).read(buffer)
+    }
+}
+
+/// Dropping it ends the call.
+#[derive(Debug)]
+pub struct Connection(BufReader<Socket>);
+
+impl Client {
+    pub(super) fn call(&self, call: Call, descriptors: &[BorrowedFd<'_>]) -> Result<Connection> {
+        Connection::open(self.dial_or_start()?, call, descriptors)
+    }
+}
+
+impl Connection {
+    pub fn open(mut socket: UnixStream, call: Call, descriptors: &[BorrowedFd<'_>]) -> Result<Self> {
+        let request = codec::encode(&Request { release: RELEASE.into(), call })
+            .map_err(|error| Error::usage(format_args!("the request is too large: {error}")))?;
+        let raw: Vec<_> = descriptors.iter().map(AsRawFd::as_raw_fd).collect();
+        let rights = Some(ControlMessage::ScmRights(&raw)).filter(|_| !raw.is_empty());
+        sendmsg::<()>(
+            socket.as_raw_fd(),
+            &[IoSlice::new(&request)],
+            rights.as_slice(),
+            MsgFlags::empty(),
+            None,
+        )
+        .map_err(io::Error::from)
+        .and_then(|sent| socket.write_all(&request[sent..]))
+        .map_err(Error::cannot("talk to the daemon"))?;
+        Ok(Self(BufReader::new(Socket(Arc::new(socket)))))
+    }
+
+    pub fn receive<T: Serialize + DeserializeOwned>(&mut self) -> Result<T> {
+        let gone = |_| {
+            Error::new(ErrorKind::OutcomeUnknown, "the daemon stopped before it answered: outcome unknown")
+        };
+        codec::read_blocking::<Answer<T>>(&mut self.0).map_err(gone)?.0
+    }
+
+    pub fn socket(&self) -> Socket {
+        self.0.get_ref().clone()
+    }
+
+    /// Tells the daemon that this end is done, while still listening for its answer.
+    pub fn finish(&self) {
+        // It fails only if the daemon has gone, which the next receive reports.
+        let _ = self.0.get_ref().0.shutdown(Shutdown::Write);
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        if Arc::strong_count(&self.0.get_ref().0) > 1 {
+            self.finish();
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! The calls that are not about one box.
+
+mod child;
+mod command;
+mod connection;
+mod copy;
+mod daemon;
+mod sandbox;
+mod stdio;
+
+use std::env;
+use std::path::PathBuf;
+
+pub use self::child::{Child, Controller, Output};
+pub use self::command::Command;
+use self::connection::Connection;
+pub use self::copy::{Copy, Progress};
+pub use self::daemon::DaemonStatus;
+pub use self::sandbox::{Sandbox, Transient};
+pub use self::stdio::{Stdio, Streams};
+use crate::audit::Log;
+use crate::rpc::{Call, Caller, Creation, Selector};
+use crate::settings::{Setting, SettingsFile};
+use crate::{Address, BoxInfo, BoxName, BoxOptions, Error, Home, Result};
+
+/// The way in. It holds no connection, so it is cheap to clone and to share between threads.
+#[derive(Debug, Clone)]
+pub struct Client {
+    home: Home,
+    program: PathBuf,
+}
+
+impl Client {
+    /// A client of this user's daemon. See [`Home::from_env`].
+    pub fn new() -> Result<Self> {
+        Home::from_env().map(Self::with_home)
+    }
+
+    /// A client of the daemon that serves `home`.
+    pub fn with_home(home: Home) -> Self {
+        Self { home, program: "boxlink".into() }
+    }
+
+    /// Names the `boxlink` program to start the daemon with, if it is not the one on `PATH`.
+    #[must_use]
+    pub fn program(self, program: impl Into<PathBuf>) -> Self {
+        Self { program: program.into(), ..self }
+    }
+
+    /// Where the settings, state and log are.
+    pub fn home(&self) -> &Home {
+        &self.home
+    }
+
+    /// Creates a local box, or starts one that exists, and returns once it answers.
+    pub fn up(&self, name: &BoxName, options: &BoxOptions) -> Result<Sandbox> {
+        Ok(self.create(Creation::Up(name.clone()), options)?.0)
+    }
+
+    /// Adopts a sandbox that something else runs, and returns once its guest answers.
+    pub fn connect(&self, name: &BoxName, address: &Address, options: &BoxOptions) -> Result<Sandbox> {
+        Ok(self.create(Creation::Connect(name.clone(), address.clone()), options)?.0)
+    }
+
+    /// Creates a box that is removed when the result is dropped, or this process dies.
+    pub fn transient(&self, options: &BoxOptions) -> Result<Transient> {
+        let (sandbox, connection) = self.create(Creation::Transient, options)?;
+        Ok(Transient::new(sandbox, connection))
+    }
+
+    fn create(&self, creation: Creation, options: &BoxOptions) -> Result<(Sandbox, Connection)> {
+        let mut connection = self.call(Call::Create(creation, options.clone(), caller()), &[])?;
+        let name: BoxName = connection.receive()?;
+        Ok((self.sandbox(name.as_str()), connection))
+    }
+
+    /// The box with this name, or the only one whose name starts with it. It is looked up at each call.
+    pub fn sandbox(&self, name: &str) -> Sandbox {
+        Sandbox::new(self.clone(), Selector::Name(name.into()))
+    }
+
+    /// The box that was made for the project that holds the current folder.
+    pub fn project_sandbox(&self) -> Result<Sandbox> {
+        let folder = env::current_dir().map_err(Error::cannot("find the current folder"))?;
+        Ok(Sandbox::new(self.clone(), Selector::Project(folder.into())))
+    }
+
+    /// Every box, by name.
+    pub fn list(&self) -> Result<Vec<BoxInfo>> {
+        self.call(Call::List, &[])?.receive()
+    }
+
+    /// Every setting as it applies to `scope`, or to a box with no overrides.
+    pub fn settings(&self, scope: Option<&Sandbox>) -> Result<Vec<Setting>> {
+        let name = scope.map(Sandbox::info).transpose()?.map(|info| info.name);
+        Ok(SettingsFile::load(&self.home)?.describe(name.as_ref()))
+    }
+
+    /// Changes a setting for one box or for all, with effect at once. Only a list takes several values.
+    pub fn set(&self, scope: Option<&Sandbox>, key: &str, values: &[impl AsRef<str>]) -> Result<()> {
+        let values: Vec<_> = values.iter().map(|value| value.as_ref().to_owned()).collect();
+        self.configure(scope, key, Some(crate::settings::Key::find(key)?.prepare(&values)?))
+    }
+
+    /// Removes a setting from the file, for one box or for all.
+    pub fn unset(&self, scope: Option<&Sandbox>, key: &str) -> Result<()> {
+        self.configure(scope, key, None)
+    }
+
+    fn configure(&self, scope: Option<&Sandbox>, key: &str, value: Option<Vec<String>>) -> Result<()> {
+        let scope = scope.map(Sandbox::selector);
+        self.call(Call::Configure { scope, key: key.into(), value, caller: caller() }, &[])?.receive()
+    }
+
+    /// The log of decisions and of boxes' comings and goings, oldest first.
+    pub fn log(&self) -> Log {
+        Log::new(&self.home)
+    }
+}
+
+fn caller() -> Caller {
+    let as_text = |path: &PathBuf| path.to_str().is_some();
+    let agent_socket = env::var_os("SSH_AUTH_SOCK").and_then(|path| std::path::absolute(path).ok());
+    Caller { folder: env::current_dir().ok().filter(as_text), agent_socket: agent_socket.filter(as_text) }
+}

@@ -1,0 +1,114 @@
+//! The calls that are about one box.
+
+use std::ffi::OsStr;
+use std::ops::Deref;
+use std::os::fd::BorrowedFd;
+
+use super::{Child, Client, Command, Connection, Copy, Streams};
+use crate::rpc::{BoxCall, Call, Selector};
+use crate::{Attach, BoxInfo, Process, ProcessId, Result, Signal, Tools};
+
+/// A box. One that boxlink owns is started by any call that needs it running.
+#[derive(Debug, Clone)]
+pub struct Sandbox {
+    client: Client,
+    selector: Selector,
+}
+
+impl Sandbox {
+    pub(super) fn new(client: Client, selector: Selector) -> Self {
+        Self { client, selector }
+    }
+
+    pub(super) fn selector(&self) -> Selector {
+        self.selector.clone()
+    }
+
+    pub(super) fn call(&self, call: BoxCall, descriptors: &[BorrowedFd<'_>]) -> Result<Connection> {
+        self.client.call(Call::Box(self.selector(), call), descriptors)
+    }
+
+    /// Its name and state.
+    pub fn info(&self) -> Result<BoxInfo> {
+        self.call(BoxCall::Info, &[])?.receive()
+    }
+
+    /// Stops it and keeps its files. An adopted box is only disconnected.
+    pub fn down(&self) -> Result<()> {
+        self.call(BoxCall::Down, &[])?.receive()
+    }
+
+    /// Stops it and deletes its files and settings. An adopted box is only forgotten.
+    ///
+    /// This takes the box's whole name. With `force`, its processes get no time to exit.
+    pub fn remove(&self, force: bool) -> Result<()> {
+        self.call(BoxCall::Remove { force }, &[])?.receive()
+    }
+
+    /// Prepares to run `program`, which is looked up on the box's `PATH`.
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        self.shell().arg(program)
+    }
+
+    /// Prepares to run the shell of the box's user.
+    pub fn shell(&self) -> Command {
+        Command::new(self.clone())
+    }
+
+    /// Prepares to copy files in or out.
+    pub fn copy(&self) -> Copy<'_> {
+        Copy::new(self)
+    }
+
+    /// The commands that are running, and the detached ones that ended lately.
+    pub fn processes(&self) -> Result<Vec<Process>> {
+        self.call(BoxCall::Processes, &[])?.receive()
+    }
+
+    /// Follows a detached command. Dropping the result leaves the command running.
+    pub fn attach(&self, id: ProcessId, how: Attach, streams: Streams) -> Result<Child> {
+        Child::start(self, streams.open()?, BoxCall::Attach(id, how))
+    }
+
+    /// Signals a command's process group. [`Signal::KILL`] ends its whole tree.
+    pub fn signal(&self, id: ProcessId, signal: Signal) -> Result<()> {
+        self.call(BoxCall::Signal(id, signal), &[])?.receive()
+    }
+
+    /// The state of each tool.
+    pub fn tools(&self) -> Result<Tools> {
+        self.call(BoxCall::Tools { apply: false }, &[])?.receive()
+    }
+
+    /// Runs the tools layer again and waits for it.
+    pub fn apply_tools(&self) -> Result<Tools> {
+        self.call(BoxCall::Tools { apply: true }, &[])?.receive()
+    }
+}
+
+/// A box that lasts as long as this value.
+#[derive(Debug)]
+pub struct Transient {
+    sandbox: Sandbox,
+    lease: Connection,
+}
+
+impl Transient {
+    pub(super) fn new(sandbox: Sandbox, lease: Connection) -> Self {
+        Self { sandbox, lease }
+    }
+
+    /// Removes the box and waits until it is gone, which dropping does not.
+    pub fn finish(mut self) -> Result<()> {
+        self.lease.finish();
+        self.lease.receive()
+    }
+}
+
+impl Deref for Transient {
+    type Target = Sandbox;
+
+    fn deref(&self) -> &Sandbox {
+        &self.sandbox
+    }
+}

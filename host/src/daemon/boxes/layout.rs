@@ -1,0 +1,10 @@
+//! What is in a box's folder on the host.
+
+/// The host's record of the box.
+pub const RECORD: &str = "box.json";
+
+/// Where a box that boxlink runs listens. It is bound outside, so that the box cannot swap it.
+pub const SOCKET: &str = "link.sock";
+
+/// The only part that the box can write to. The host never reads it.
+pub const FILES: &str = "files";

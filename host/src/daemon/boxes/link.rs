@@ -1,0 +1,308 @@
+//! Keeps a box's link up: dials, shakes hands, resumes, and gives up on a session when it must.
+
+use std::future::pending;
+use std::io;
+use std::ops::Deref;
+use std::sync::Arc;
+use std::time::Duration;
+
+use boxlink::BoxState;
+use boxlink::settings::Settings;
+use boxlink_protocol::handshake::{self, Answer, Attempt, GuestInfo, Hello, Identity, Token};
+use boxlink_protocol::link::{Mark, Side};
+use boxlink_protocol::message::GuestRequest;
+use boxlink_protocol::os;
+use boxlink_protocol::session::{Connection, Disconnect, Driver, Session, Stream};
+use tokio::sync::{Notify, watch};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+
+use super::Managed;
+use crate::daemon::{agent, transport};
+
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// The pause between attempts doubles from the first to the last. A call that needs the box cuts it short.
+const FIRST_PAUSE: Duration = Duration::from_millis(10);
+const PAUSE_WHILE_AWAITED: Duration = Duration::from_secs(1);
+const LAST_PAUSE: Duration = Duration::from_secs(10);
+
+/// How long a new call waits for a box that does not answer. Calls in progress wait for `link.resume_timeout`.
+const NEW_CALL_PATIENCE: Duration = Duration::from_secs(3);
+
+/// How long a goodbye gets to be sent.
+const FAREWELL: Duration = Duration::from_millis(500);
+
+/// A guest's clock that is further off than this is mentioned.
+const CLOCK_TOLERANCE: Duration = Duration::from_secs(60);
+
+#[derive(Debug, Clone, Default)]
+enum State {
+    #[default]
+    Stopped,
+    /// `failure` is `None` until an attempt has ended. `waiting` is the session that could still resume.
+    Dialling {
+        failure: Option<String>,
+        waiting: Option<Session>,
+    },
+    Up {
+        session: Session,
+        arch: String,
+        remark: Option<String>,
+    },
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Unavailable {
+    #[error("it stopped")]
+    Stopped,
+    #[error("{0}")]
+    Failed(String),
+}
+
+/// Where a box's link stands.
+#[derive(Debug, Default)]
+pub struct Link {
+    state: watch::Sender<State>,
+    hurry: Notify,
+}
+
+impl Link {
+    pub fn is_up(&self) -> bool {
+        self.current().is_some()
+    }
+
+    /// The session and the guest's processor, if the link is up now.
+    pub fn current(&self) -> Option<(Session, String)> {
+        match &*self.state.borrow() {
+            State::Up { session, arch, .. } if !session.is_lost() => Some((session.clone(), arch.clone())),
+            _ => None,
+        }
+    }
+
+    pub fn describe(&self) -> (BoxState, Option<String>) {
+        match self.state.borrow().clone() {
+            State::Stopped => (BoxState::Stopped, None),
+            State::Dialling { failure, waiting: Some(_) } => (BoxState::Reconnecting, failure),
+            State::Dialling { failure, waiting: None } => (BoxState::Unreachable, failure),
+            State::Up { remark, .. } => (BoxState::Running, remark),
+        }
+    }
+
+    pub(super) fn start_dialling(&self) {
+        self.state.send_replace(State::Dialling { failure: None, waiting: None });
+    }
+
+    /// Waits until it is known whether the box is there.
+    pub async fn first_attempt(&self) {
+        let _ = self
+            .state
+            .subscribe()
+            .wait_for(|state| !matches!(state, State::Dialling { failure: None, .. }))
+            .await;
+    }
+
+    pub(super) async fn session(&self) -> Result<Session, Unavailable> {
+        let mut state = self.state.subscribe();
+        let deadline = Instant::now() + NEW_CALL_PATIENCE;
+        loop {
+            match &*state.borrow_and_update() {
+                State::Up { session, .. } if !session.is_lost() => return Ok(session.clone()),
+                State::Stopped => return Err(Unavailable::Stopped),
+                State::Dialling { failure: Some(why), .. } if Instant::now() >= deadline => {
+                    return Err(Unavailable::Failed(why.clone()));
+                }
+                _ => self.hurry.notify_waiters(),
+            }
+            // Each attempt ends in a change, and within its own time limit.
+            let _ = state.changed().await;
+            if matches!(*state.borrow(), State::Dialling { .. }) {
+                let _ = timeout(FIRST_PAUSE * 10, state.clone().changed()).await;
+            }
+        }
+    }
+
+    /// Says goodbye. [`maintain`] must have been ended.
+    pub(super) async fn leave(&self, reason: &str) {
+        if let State::Up { session, .. } | State::Dialling { waiting: Some(session), .. } =
+            self.state.send_replace(State::Stopped)
+        {
+            if session.is_connected() {
+                session.leave();
+                let _ = timeout(FAREWELL, session.lost()).await;
+            }
+            session.lose(reason);
+        }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Failure {
+    #[error("{}", os::reason(.0))]
+    Dial(io::Error),
+    #[error(transparent)]
+    Handshake(#[from] handshake::Error),
+    #[error("no answer to the handshake within {HANDSHAKE_TIMEOUT:?}")]
+    Timeout,
+    #[error("its guest belongs to the box {0:.60?}")]
+    OtherBox(String),
+    #[error("its guest has lost track of the link")]
+    Diverged,
+}
+
+/// A session, and when it is given up if its link stays broken.
+struct Current {
+    started_by: Attempt,
+    session: Session,
+    give_up_at: Instant,
+}
+
+struct Dialer {
+    sandbox: Arc<Managed>,
+    adopt: bool,
+    attempt: Attempt,
+    current: Option<Current>,
+}
+
+/// Runs until it is dropped, or until a box that we own turns out not to be running.
+pub async fn maintain(sandbox: Arc<Managed>, adopt: bool) {
+    let attempt = Attempt { dialer: Token::random(), number: 0 };
+    let mut dialer = Dialer { sandbox: sandbox.clone(), adopt, attempt, current: None };
+    let mut pause = FIRST_PAUSE;
+    loop {
+        let settings = sandbox.context.config.last_valid(&sandbox.name);
+        let give_up_at = dialer.current.as_ref().map(|current| current.give_up_at);
+        let connected = tokio::select! {
+            connected = dialer.connect(&settings) => connected,
+            () = async { if let Some(time) = give_up_at { sleep_until(time).await } else { pending().await } } => {
+                dialer.give_up(&format!("it did not answer for {}", humantime::format_duration(settings.resume_timeout)));
+                continue;
+            }
+        };
+        let failure = match connected {
+            Ok((driver, connection)) => {
+                // The driver is a task of its own, so that it can still say goodbye once this one is dropped.
+                let end = tokio::spawn(driver.run(connection)).await.unwrap_or(Disconnect::Closed);
+                pause = if matches!(end, Disconnect::Violation(_)) { LAST_PAUSE } else { FIRST_PAUSE };
+                dialer.broke(&end);
+                end.to_string()
+            }
+            Err(Failure::Dial(error))
+                if sandbox.record().is_owned() && transport::means_not_running(&error) =>
+            {
+                dialer.give_up("it stopped");
+                sandbox.link.state.send_replace(State::Stopped);
+                return;
+            }
+            Err(failure) => failure.to_string(),
+        };
+        let waiting = dialer.current.as_ref().map(|current| current.session.clone());
+        let longest = if waiting.is_some() { PAUSE_WHILE_AWAITED } else { LAST_PAUSE };
+        sandbox.link.state.send_replace(State::Dialling { failure: Some(failure), waiting });
+        let _ = timeout(pause.min(longest), sandbox.link.hurry.notified()).await;
+        sleep(FIRST_PAUSE / 10).await;
+        pause = (pause * 2).min(LAST_PAUSE);
+    }
+}
+
+impl Dialer {
+    async fn connect(&mut self, settings: &Settings) -> Result<(Driver, Connection), Failure> {
+        let mut connection = transport::dial(&self.sandbox.address()).await.map_err(Failure::Dial)?;
+        self.attempt.number += 1;
+        let hello = Hello {
+            identity: Identity { id: self.sandbox.record().id, name: self.sandbox.name.to_string() },
+            adopt: self.adopt,
+            attempt: self.attempt,
+            resume: self.current.as_ref().map(|current| (current.started_by, current.session.received())),
+            keepalive: settings.keepalive,
+            time: os::wall_clock(),
+        };
+        let exchange = async {
+            handshake::send(&mut connection, &hello).await?;
+            handshake::receive(&mut connection).await
+        };
+        let (guest, mark) =
+            match timeout(HANDSHAKE_TIMEOUT, exchange).await.map_err(|_| Failure::Timeout)?? {
+                Answer::OtherBox(name) => return Err(Failure::OtherBox(name)),
+                Answer::Resumed(guest, mark) => (guest, mark),
+                Answer::Fresh(guest) => {
+                    self.give_up("its guest was restarted");
+                    let session = Session::new(Side::Host);
+                    tokio::spawn(serve_guest(self.sandbox.clone(), session.clone()));
+                    self.current =
+                        Some(Current { started_by: self.attempt, session, give_up_at: Instant::now() });
+                    (guest, Mark::default())
+                }
+            };
+        let session = self.current.as_ref().ok_or(Failure::Diverged)?.session.clone();
+        let Ok(driver) = session.resume(mark, settings.keepalive) else {
+            self.give_up("it was restored to an earlier state");
+            return Err(Failure::Diverged);
+        };
+        self.adopt = false;
+        self.sandbox.link.state.send_replace(State::Up {
+            session,
+            remark: remark_on(&guest),
+            arch: guest.arch,
+        });
+        self.sandbox.tools.request();
+        Ok((driver, connection))
+    }
+
+    fn broke(&mut self, end: &Disconnect) {
+        let patience = self.sandbox.context.config.last_valid(&self.sandbox.name).resume_timeout;
+        match (end, &mut self.current) {
+            (Disconnect::Violation(_), _) => self.give_up(&end.to_string()),
+            (_, Some(current)) if !current.session.is_lost() => {
+                current.give_up_at = Instant::now() + patience
+            }
+            _ => self.current = None,
+        }
+    }
+
+    fn give_up(&mut self, reason: &str) {
+        if let Some(current) = self.current.take() {
+            current.session.lose(reason);
+            self.sandbox.note("link.lost", reason);
+            self.sandbox
+                .link
+                .state
+                .send_replace(State::Dialling { failure: Some(reason.into()), waiting: None });
+        }
+    }
+}
+
+fn remark_on(guest: &GuestInfo) -> Option<String> {
+    let now = os::wall_clock();
+    let off = Duration::from_secs(now.abs_diff(guest.time).as_secs());
+    let direction = if guest.time < now { "behind" } else { "ahead" };
+    (off > CLOCK_TOLERANCE).then(|| format!("its clock is {} {direction}", humantime::format_duration(off)))
+}
+
+async fn serve_guest(sandbox: Arc<Managed>, session: Session) {
+    while let Ok(stream) = session.accept().await {
+        let sandbox = sandbox.clone();
+        tokio::spawn(async move {
+            match stream.control().request().await {
+                Some(GuestRequest::Agent) => agent::serve(&sandbox, &stream).await,
+                None => {}
+            }
+        });
+    }
+}
+
+/// A stream that closes when this is dropped, even if a blocking thread still holds one of its lanes.
+pub struct CloseOnDrop(pub Stream);
+
+impl Deref for CloseOnDrop {
+    type Target = Stream;
+
+    fn deref(&self) -> &Stream {
+        &self.0
+    }
+}
+
+impl Drop for CloseOnDrop {
+    fn drop(&mut self) {
+        self.0.close();
+    }
+}

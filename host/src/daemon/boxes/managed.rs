@@ -1,0 +1,265 @@
+//! One box's life: starting, stopping and deleting it, and handing out its session.
+
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
+
+use boxlink::audit::Entry;
+use boxlink::{Address, BoxInfo, BoxName, Error, Result, printable};
+use boxlink_protocol::codec::Message;
+use boxlink_protocol::message::exec::Exec;
+use boxlink_protocol::message::{HostRequest, Reply};
+use boxlink_protocol::session::Session;
+use tokio::process::Command;
+use tokio::task::JoinSet;
+
+use super::link::{self, Link, Unavailable};
+use super::record::{Kind, Record};
+use super::{layout, local, mounts};
+use crate::daemon::{Context, lock, stored, tools};
+
+pub struct Managed {
+    pub name: BoxName,
+    pub context: Arc<Context>,
+    pub link: Link,
+    pub tools: tools::Progress,
+    me: Weak<Self>,
+    record: Mutex<Record>,
+    /// Held while the box is started, stopped or deleted.
+    life: tokio::sync::Mutex<Life>,
+    /// Keep the link up and the tools in order. Dropping them ends them.
+    tasks: Mutex<JoinSet<()>>,
+}
+
+#[derive(PartialEq, Eq)]
+enum Life {
+    Exists,
+    Deleted,
+}
+
+impl Managed {
+    pub fn new(context: Arc<Context>, name: BoxName, record: Record) -> Arc<Self> {
+        Arc::new_cyclic(|me| Self {
+            name,
+            context,
+            link: Link::default(),
+            tools: tools::Progress::default(),
+            me: me.clone(),
+            record: Mutex::new(record),
+            life: tokio::sync::Mutex::new(Life::Exists),
+            tasks: Mutex::default(),
+        })
+    }
+
+    pub fn record(&self) -> MutexGuard<'_, Record> {
+        lock(&self.record)
+    }
+
+    pub fn folder(&self) -> PathBuf {
+        self.context.home.box_folder(&self.name)
+    }
+
+    /// Changes the record, on disk first.
+    pub fn amend(&self, change: impl FnOnce(&mut Record)) -> Result<()> {
+        let mut record = self.record();
+        let mut changed = record.clone();
+        change(&mut changed);
+        if changed != *record {
+            stored::write(&self.folder().join(layout::RECORD), &changed)?;
+            *record = changed;
+        }
+        Ok(())
+    }
+
+    pub fn note(&self, event: &str, detail: impl ToString) {
+        self.context.note(&Entry::new(Some(&self.name), event, detail));
+    }
+
+    pub fn address(&self) -> Address {
+        match &self.record().kind {
+            Kind::Local { .. } => Address::Unix(self.folder().join(layout::SOCKET)),
+            Kind::Adopted { address, .. } => address.clone(),
+        }
+    }
+
+    pub fn info(&self) -> BoxInfo {
+        let (settings, (state, detail)) = (self.context.config.settings(&self.name), self.link.describe());
+        let detail = settings.as_ref().err().map(ToString::to_string).or(detail);
+        let (settings, record) = (settings.unwrap_or_default(), self.record());
+        BoxInfo {
+            name: self.name.clone(),
+            state,
+            detail: detail.map(|detail| printable(&detail).into_owned()),
+            address: match &record.kind {
+                Kind::Local { .. } => "local".into(),
+                Kind::Adopted { address, .. } => address.to_string(),
+            },
+            project: record.project.as_ref().map(|project| project.display().to_string()),
+            github: settings.github_access,
+            ssh_agent: settings.ssh_agent,
+        }
+    }
+
+    /// Puts the box's own variables under the command's.
+    pub fn add_defaults(&self, command: &mut Exec) {
+        command.env.splice(..0, self.record().env.iter().map(|(name, value)| (name.into(), value.into())));
+    }
+
+    fn keep_linked(&self, adopt: bool) {
+        let Some(me) = self.me.upgrade() else { return };
+        self.link.start_dialling();
+        let mut tasks = JoinSet::new();
+        tasks.spawn(link::maintain(me.clone(), adopt));
+        tasks.spawn(tools::maintain(me));
+        *lock(&self.tasks) = tasks;
+    }
+
+    /// Dials a box that may have outlived the last daemon.
+    pub fn pick_up(&self) {
+        if !matches!(self.record().kind, Kind::Adopted { down: true, .. }) {
+            self.keep_linked(false);
+        }
+    }
+
+    pub async fn disconnect(&self, reason: &str) {
+        *lock(&self.tasks) = JoinSet::new();
+        self.link.leave(reason).await;
+    }
+
+    async fn alive(&self) -> Result<tokio::sync::MutexGuard<'_, Life>> {
+        let life = self.life.lock().await;
+        if *life == Life::Exists {
+            Ok(life)
+        } else {
+            Err(Error::failed(format_args!("box {} was removed", self.name)))
+        }
+    }
+
+    /// Brings the box up as `record` describes it. One that already runs that way is left alone.
+    pub async fn up(&self, record: Record) -> Result<()> {
+        let _life = self.alive().await?;
+        let old = self.record().clone();
+        self.link.first_attempt().await;
+        let runs_so = old.kind == record.kind && self.link.is_up();
+        self.amend(|current| *current = record)?;
+        if runs_so {
+            return Ok(());
+        }
+        let started = self.start().await;
+        if started.is_err() && old.kind != self.record().kind {
+            self.amend(|current| *current = old)?;
+            self.pick_up();
+        }
+        started
+    }
+
+    async fn start(&self) -> Result<()> {
+        let record = self.record().clone();
+        self.halt(false).await?;
+        let launched = match &record.kind {
+            Kind::Local { mounts } => {
+                mounts::check(&self.context, &self.name, &record, None)?;
+                let settings = self.context.config.last_valid(&self.name);
+                Some(local::start(&self.folder(), &self.name, record.id, mounts, &settings)?)
+            }
+            Kind::Adopted { .. } => None,
+        };
+        self.keep_linked(true);
+        match (self.link.session().await, launched) {
+            (Ok(_), _) => {
+                self.note(if record.is_owned() { "box.start" } else { "box.connect" }, self.info().address)
+            }
+            (Err(why), None) => return Err(self.unreachable(&why)),
+            (Err(why), Some(launched)) => {
+                self.halt(true).await?;
+                let why = launched.complaint().unwrap_or_else(|| why.to_string());
+                return Err(Error::failed(format_args!("box {} did not start: {why}", self.name)));
+            }
+        }
+        Ok(())
+    }
+
+    /// Stops the guest first, so that its commands' statuses still reach their clients.
+    async fn halt(&self, force: bool) -> Result<()> {
+        let record = self.record().clone();
+        if let Kind::Local { .. } = record.kind {
+            local::stop(&self.folder(), record.id, force).await.map_err(Error::cannot("stop the box"))?;
+        }
+        self.disconnect(if record.is_owned() { "the box was stopped" } else { "the box was disconnected" })
+            .await;
+        Ok(())
+    }
+
+    pub async fn down(&self) -> Result<()> {
+        let _life = self.alive().await?;
+        self.amend(|record| {
+            if let Kind::Adopted { down, .. } = &mut record.kind {
+                *down = true;
+            }
+        })?;
+        self.halt(false).await?;
+        self.note("box.down", "");
+        Ok(())
+    }
+
+    /// Says whether it was this call that deleted the box.
+    pub async fn destroy(&self, force: bool) -> Result<bool> {
+        let Ok(mut life) = self.alive().await else { return Ok(false) };
+        self.halt(force).await?;
+        delete(self.folder()).await?;
+        *life = Life::Deleted;
+        Ok(true)
+    }
+
+    /// The box's session. A stopped box that we own is started, and a broken link is waited for briefly.
+    pub async fn session(&self) -> Result<Session> {
+        match self.link.session().await {
+            Err(Unavailable::Stopped) if self.record().is_owned() => {}
+            other => return other.map_err(|why| self.unreachable(&why)),
+        }
+        let _life = self.alive().await?;
+        if !self.link.is_up() {
+            self.start().await?;
+        }
+        self.link.session().await.map_err(|why| self.unreachable(&why))
+    }
+
+    fn unreachable(&self, why: &Unavailable) -> Error {
+        let name = &self.name;
+        match why {
+            Unavailable::Stopped => {
+                Error::failed(format_args!("box {name} is down; run `boxlink up {name}`"))
+            }
+            Unavailable::Failed(why) => {
+                Error::failed(format_args!("cannot reach box {name} at {}: {why}", self.address()))
+            }
+        }
+    }
+
+    /// Makes a request that has one reply.
+    pub async fn ask<T: Message>(&self, request: &HostRequest) -> Result<T> {
+        let (_stream, mut control) = self.session().await?.open(request).await?;
+        Ok(control.receive::<Reply<T>>().await??)
+    }
+}
+
+/// A box's files can be read-only and nested without limit, which `chmod` and `rm` are made for.
+///
+/// The record goes last, so that a box that could not be deleted is still listed.
+async fn delete(folder: PathBuf) -> Result<()> {
+    let cannot = || Error::cannot(format!("delete {}", folder.display()));
+    let files = folder.join(layout::FILES);
+    if files.exists() {
+        let remove = async || Command::new("rm").arg("-rf").arg(&files).output().await.map_err(cannot());
+        if !remove().await?.status.success() {
+            Command::new("chmod").args(["-R", "u+rwx"]).arg(&files).output().await.map_err(cannot())?;
+            let second = remove().await?;
+            if !second.status.success() {
+                return Err(Error::failed(format_args!(
+                    "{:.500}",
+                    String::from_utf8_lossy(&second.stderr).trim()
+                )));
+            }
+        }
+    }
+    std::fs::remove_dir_all(&folder).map_err(cannot())
+}

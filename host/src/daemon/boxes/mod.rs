@@ -1,0 +1,221 @@
+//! The boxes that the daemon knows: finding, creating and removing them.
+
+mod grants;
+mod layout;
+mod link;
+#[cfg_attr(not(target_os = "linux"), path = "no_local.rs")]
+mod local;
+mod managed;
+mod mounts;
+mod record;
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use boxlink::audit::Entry;
+use boxlink::rpc::{Caller, Creation, Selector};
+use boxlink::{BoxInfo, BoxName, BoxOptions, Error, ErrorKind, Result};
+use boxlink_protocol::handshake::Token;
+use tokio::task::JoinSet;
+
+pub use self::link::CloseOnDrop;
+pub use self::managed::Managed;
+use self::record::{Kind, Record};
+use super::{Context, lock, stored, warn};
+
+/// How long a list waits for boxes that are being dialled for the first time.
+const SETTLE: Duration = Duration::from_secs(1);
+
+pub struct Registry {
+    pub context: Arc<Context>,
+    boxes: Mutex<BTreeMap<BoxName, Arc<Managed>>>,
+}
+
+impl Registry {
+    /// Picks up the boxes that an earlier daemon left.
+    pub fn load(context: Arc<Context>) -> Arc<Self> {
+        let registry = Arc::new(Self { context: context.clone(), boxes: Mutex::default() });
+        let folders = fs::read_dir(context.home.boxes()).into_iter().flatten().flatten();
+        for name in folders.filter_map(|entry| entry.file_name().to_str()?.parse::<BoxName>().ok()) {
+            match stored::read::<Record>(&context.home.box_folder(&name).join(layout::RECORD)) {
+                Ok(Some(record)) => {
+                    let sandbox = Managed::new(context.clone(), name.clone(), record);
+                    lock(&registry.boxes).insert(name, sandbox.clone());
+                    sandbox.pick_up();
+                }
+                Ok(None) => {}
+                Err(error) => warn(error),
+            }
+        }
+        tokio::spawn(registry.clone().remove_transient(registry.all()));
+        registry
+    }
+
+    /// The commands that these belonged to cannot reach them through another daemon.
+    async fn remove_transient(self: Arc<Self>, boxes: Vec<Arc<Managed>>) {
+        for sandbox in boxes.iter().filter(|sandbox| sandbox.record().transient) {
+            self.remove(sandbox, true).await.unwrap_or_else(warn);
+        }
+    }
+
+    /// Tells every guest that the link is over. The boxes keep running.
+    pub async fn shut_down(self: Arc<Self>) {
+        self.clone().remove_transient(self.all()).await;
+        let leave = |sandbox: Arc<Managed>| async move { sandbox.disconnect("the daemon stopped").await };
+        self.all().into_iter().map(leave).collect::<JoinSet<_>>().join_all().await;
+    }
+
+    fn all(&self) -> Vec<Arc<Managed>> {
+        lock(&self.boxes).values().cloned().collect()
+    }
+
+    pub async fn list(&self) -> Vec<BoxInfo> {
+        let deadline = tokio::time::Instant::now() + SETTLE;
+        for sandbox in self.all() {
+            let _ = tokio::time::timeout_at(deadline, sandbox.link.first_attempt()).await;
+        }
+        self.all().iter().map(|sandbox| sandbox.info()).collect()
+    }
+
+    pub fn find(&self, selector: &Selector) -> Result<Arc<Managed>> {
+        let boxes = lock(&self.boxes);
+        let (found, what): (Vec<_>, _) = match selector {
+            Selector::Name(name) => {
+                if let Some(exact) = name.parse::<BoxName>().ok().and_then(|name| boxes.get(&name)) {
+                    return Ok(exact.clone());
+                }
+                let starts =
+                    |sandbox: &&Arc<Managed>| !name.is_empty() && sandbox.name.as_str().starts_with(name);
+                (boxes.values().filter(starts).collect(), format!("named {name:.60?}"))
+            }
+            Selector::Project(folder) => {
+                let project = record::project_of(folder.as_path());
+                let ours = |sandbox: &&Arc<Managed>| sandbox.record().project.as_deref() == Some(project);
+                (boxes.values().filter(ours).collect(), format!("for {}", project.display()))
+            }
+        };
+        match found[..] {
+            [only] => Ok(only.clone()),
+            [] => Err(Error::new(
+                ErrorKind::NoSuchBox,
+                format_args!(
+                    "there is no box {what}; `boxlink ls` lists boxes and `boxlink up NAME` makes one"
+                ),
+            )),
+            _ => {
+                let names: Vec<_> = found.iter().map(|sandbox| sandbox.name.as_str()).collect();
+                Err(Error::failed(format_args!(
+                    "more than one box could be meant; name one of {}",
+                    names.join(", ")
+                )))
+            }
+        }
+    }
+
+    /// For deleting: running `rm b` twice must not go on to take `build`.
+    pub fn find_exactly(&self, selector: &Selector) -> Result<Arc<Managed>> {
+        match selector {
+            Selector::Name(name) => {
+                let found =
+                    name.parse::<BoxName>().ok().and_then(|name| lock(&self.boxes).get(&name).cloned());
+                found.ok_or_else(|| {
+                    let message = format!(
+                        "there is no box named {name:.60?}; `rm` takes a whole name from `boxlink ls`"
+                    );
+                    Error::new(ErrorKind::NoSuchBox, message)
+                })
+            }
+            Selector::Project(_) => self.find(selector),
+        }
+    }
+
+    pub async fn create(
+        &self,
+        creation: &Creation,
+        options: BoxOptions,
+        caller: Caller,
+    ) -> Result<Arc<Managed>> {
+        self.context.config.file()?;
+        let (name, kind) = match creation {
+            Creation::Up(name) => (name.clone(), None),
+            Creation::Connect(name, address) => {
+                (name.clone(), Some(Kind::Adopted { address: address.clone(), down: false }))
+            }
+            Creation::Transient => (self.unused_name(&caller), None),
+        };
+        let existing = lock(&self.boxes).get(&name).cloned();
+        let mut record = existing.as_ref().map(|sandbox| sandbox.record().clone()).unwrap_or_else(|| {
+            let kind = kind.clone().unwrap_or(Kind::Local { mounts: Vec::new() });
+            Record::new(kind, caller.folder.as_deref(), matches!(creation, Creation::Transient))
+        });
+        match (&mut record.kind, kind) {
+            (Kind::Adopted { down, .. }, None) => *down = false,
+            (old @ Kind::Adopted { .. }, Some(new)) => *old = new,
+            (_, Some(_)) => {
+                return Err(Error::failed(format_args!(
+                    "{name} is a box that boxlink runs; choose another name"
+                )));
+            }
+            (_, None) => {}
+        }
+        record.apply(&options)?;
+        record.agent_socket = self.agent_for(&record, &options, &caller);
+        mounts::check(&self.context, &name, &record, caller.agent_socket.as_deref())?;
+
+        let sandbox = existing.clone().map_or_else(|| self.insert(name, record.clone()), Ok)?;
+        if let Err(error) = sandbox.up(record).await.and_then(|()| self.grant_options(&sandbox, &options)) {
+            if existing.is_none() {
+                self.discard(&sandbox, true).await.unwrap_or_else(warn);
+            }
+            return Err(error);
+        }
+        Ok(sandbox)
+    }
+
+    fn unused_name(&self, caller: &Caller) -> BoxName {
+        let project =
+            caller.folder.as_deref().and_then(|folder| record::project_of(folder).file_name()?.to_str());
+        loop {
+            let [low, high, ..] = Token::random().0.to_le_bytes();
+            let name = BoxName::derived(project.unwrap_or_default(), u16::from_le_bytes([low, high]));
+            if !self.context.home.box_folder(&name).exists() {
+                return name;
+            }
+        }
+    }
+
+    fn insert(&self, name: BoxName, record: Record) -> Result<Arc<Managed>> {
+        let folder = self.context.home.box_folder(&name);
+        // A record that could not be loaded still stands for a box, whose files are not ours to reuse.
+        if stored::read::<Record>(&folder.join(layout::RECORD))?.is_some() {
+            return Err(Error::failed(format_args!(
+                "a box named like {name} exists already; choose another name"
+            )));
+        }
+        fs::create_dir_all(&folder).map_err(Error::cannot(format_args!("create {}", folder.display())))?;
+        stored::write(&folder.join(layout::RECORD), &record)?;
+        let sandbox = Managed::new(self.context.clone(), name.clone(), record);
+        lock(&self.boxes).insert(name, sandbox.clone());
+        Ok(sandbox)
+    }
+
+    pub async fn remove(&self, sandbox: &Managed, force: bool) -> Result<()> {
+        if !lock(&self.boxes).get(&sandbox.name).is_some_and(|listed| std::ptr::eq(&**listed, sandbox)) {
+            return Ok(());
+        }
+        // First, so that a later box of the same name can never inherit a grant.
+        self.context.config.edit(|file| Ok(file.unset(Some(&sandbox.name), None)))?;
+        self.discard(sandbox, force).await?;
+        self.context.note(&Entry::new(Some(&sandbox.name), "box.remove", ""));
+        Ok(())
+    }
+
+    async fn discard(&self, sandbox: &Managed, force: bool) -> Result<()> {
+        if sandbox.destroy(force).await? {
+            lock(&self.boxes).remove(&sandbox.name);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,71 @@
+//! What the host remembers about a box. The box can never write to it.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use boxlink::{Address, BoxOptions, Error, Mount, Result, Workspace};
+use boxlink_protocol::handshake::Token;
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    pub id: Token,
+    pub kind: Kind,
+    pub workspace: Workspace,
+    pub env: BTreeMap<String, String>,
+    /// The folder that the box was made for.
+    pub project: Option<PathBuf>,
+    /// The agent of the command that granted access to one.
+    pub agent_socket: Option<PathBuf>,
+    /// Whether the box goes when the command that made it does.
+    pub transient: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase", tag = "type")]
+pub enum Kind {
+    /// A bubblewrap sandbox that boxlink starts and stops.
+    Local { mounts: Vec<Mount> },
+    /// A sandbox that something else runs. It is dialled unless `down` has disconnected it.
+    Adopted { address: Address, down: bool },
+}
+
+/// The top of the git checkout that holds `folder`, or else the folder itself.
+pub fn project_of(folder: &Path) -> &Path {
+    folder.ancestors().find(|above| above.join(".git").exists()).unwrap_or(folder)
+}
+
+impl Record {
+    pub fn new(kind: Kind, folder: Option<&Path>, transient: bool) -> Self {
+        Self {
+            id: Token::random(),
+            kind,
+            workspace: Workspace::None,
+            env: BTreeMap::new(),
+            project: folder.map(project_of).map(Into::into),
+            agent_socket: None,
+            transient,
+        }
+    }
+
+    pub fn is_owned(&self) -> bool {
+        !matches!(self.kind, Kind::Adopted { .. })
+    }
+
+    /// Takes in the options that are not settings.
+    pub fn apply(&mut self, options: &BoxOptions) -> Result<()> {
+        if let Some(name) = options.env.keys().find(|name| name.is_empty() || name.contains(['=', '\0'])) {
+            return Err(Error::usage(format_args!("{name:?} cannot name a variable")));
+        }
+        self.env.extend(options.env.clone());
+        self.workspace = options.workspace.unwrap_or(self.workspace);
+        match &mut self.kind {
+            _ if options.mounts.is_empty() => {}
+            Kind::Local { mounts } => mounts.clone_from(&options.mounts),
+            Kind::Adopted { .. } => {
+                return Err(Error::usage("--mount works only on a box that boxlink starts itself"));
+            }
+        }
+        Ok(())
+    }
+}

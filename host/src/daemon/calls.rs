@@ -1,0 +1,80 @@
+//! Hands each client's call to the part of the daemon that serves it.
+
+use std::sync::Arc;
+
+use boxlink::rpc::{BoxCall, Call, Creation, RELEASE, Selector};
+use boxlink::{DaemonStatus, Process, Result, printable};
+use boxlink_protocol::message::HostRequest;
+use tokio::net::UnixStream;
+
+use super::boxes::Registry;
+use super::peer::Peer;
+use super::{copy, exec};
+
+pub async fn serve(registry: Arc<Registry>, socket: UnixStream) {
+    let Ok(mut peer) = Peer::new(socket).await else { return };
+    if let Err(error) = dispatch(&registry, &mut peer).await {
+        peer.to.send::<()>(Err(error)).await;
+    }
+}
+
+async fn dispatch(registry: &Registry, peer: &mut Peer) -> Result<()> {
+    let call = peer.call().await?;
+    // Any call is a chance to notice that the settings were edited by hand.
+    drop(registry.context.config.file());
+    match call {
+        Call::Status => {
+            let (socket, boxes) = (registry.context.home.socket(), registry.list().await.len());
+            peer.to
+                .send(Ok(DaemonStatus { pid: std::process::id(), release: RELEASE.into(), socket, boxes }))
+                .await;
+        }
+        Call::List => peer.to.send(Ok(registry.list().await)).await,
+        Call::Create(creation, options, caller) => {
+            let sandbox = registry.create(&creation, options, caller).await?;
+            peer.to.send(Ok(sandbox.name.clone())).await;
+            if matches!(creation, Creation::Transient) {
+                peer.from.left().await;
+                peer.to.send(registry.remove(&sandbox, true).await).await;
+            }
+        }
+        Call::Configure { scope, key, value, caller } => {
+            let scope = scope.map(|selector| registry.find(&selector)).transpose()?;
+            peer.to.send(registry.configure(scope.as_deref(), &key, value.as_deref(), &caller)).await;
+        }
+        Call::Box(selector, call) => dispatch_to_box(registry, &selector, call, peer).await?,
+    }
+    Ok(())
+}
+
+async fn dispatch_to_box(
+    registry: &Registry,
+    selector: &Selector,
+    call: BoxCall,
+    peer: &mut Peer,
+) -> Result<()> {
+    let sandbox = match call {
+        BoxCall::Remove { .. } => registry.find_exactly(selector)?,
+        _ => registry.find(selector)?,
+    };
+    match call {
+        BoxCall::Info => peer.to.send(Ok(sandbox.info())).await,
+        BoxCall::Down => peer.to.send(sandbox.down().await).await,
+        BoxCall::Remove { force } => peer.to.send(registry.remove(&sandbox, force).await).await,
+        BoxCall::Exec(command) => exec::run(&sandbox, command, peer).await?,
+        BoxCall::Attach(id, how) => exec::attach(&sandbox, id, how, peer).await?,
+        BoxCall::Processes => {
+            let mut processes: Vec<Process> = sandbox.ask(&HostRequest::Processes).await?;
+            processes
+                .iter_mut()
+                .for_each(|process| process.command = printable(&process.command).into_owned());
+            peer.to.send(Ok(processes)).await;
+        }
+        BoxCall::Signal(id, signal) => {
+            peer.to.send(sandbox.ask::<()>(&HostRequest::Signal(id, signal)).await).await
+        }
+        BoxCall::Copy { transfer, progress } => copy::run(&sandbox, transfer, progress, peer).await?,
+        BoxCall::Tools { apply } => peer.to.send(super::tools::report(&sandbox, apply).await).await,
+    }
+    Ok(())
+}

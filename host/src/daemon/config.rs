@@ -1,0 +1,71 @@
+//! The daemon's view of the settings file, which is never staler than the question asked of it.
+
+use std::os::unix::fs::MetadataExt;
+use std::sync::{Arc, Mutex};
+
+use boxlink::settings::{Settings, SettingsFile};
+use boxlink::{BoxName, Home, Result};
+use tokio::sync::watch;
+
+use super::lock;
+
+/// Changes whenever the file does.
+type Version = Option<(u64, u64, i64, i64)>;
+
+struct Loaded {
+    version: Version,
+    current: Result<Arc<SettingsFile>>,
+    last_valid: Arc<SettingsFile>,
+}
+
+pub struct Config {
+    home: Home,
+    loaded: Mutex<Loaded>,
+    changes: watch::Sender<()>,
+}
+
+impl Config {
+    pub fn new(home: Home) -> Self {
+        let loaded = Loaded { version: None, current: Ok(Arc::default()), last_valid: Arc::default() };
+        Self { home, loaded: Mutex::new(loaded), changes: watch::Sender::default() }
+    }
+
+    /// Fails while the file has a mistake in it, so that nothing is granted on a guess.
+    pub fn file(&self) -> Result<Arc<SettingsFile>> {
+        let version = self.home.settings_file().metadata().ok();
+        let version = version.map(|meta| (meta.ino(), meta.len(), meta.ctime(), meta.ctime_nsec()));
+        let mut loaded = lock(&self.loaded);
+        if loaded.version != version {
+            let current = SettingsFile::load(&self.home).map(Arc::new);
+            let last_valid = current.clone().unwrap_or_else(|_| loaded.last_valid.clone());
+            *loaded = Loaded { version, current, last_valid };
+            self.changes.send_replace(());
+        }
+        loaded.current.clone()
+    }
+
+    pub fn settings(&self, name: &BoxName) -> Result<Settings> {
+        Ok(self.file()?.resolve(Some(name)))
+    }
+
+    /// For settings that grant nothing, so that a slip in the file does not cut running boxes off.
+    pub fn last_valid(&self, name: &BoxName) -> Settings {
+        self.file().unwrap_or_else(|_| lock(&self.loaded).last_valid.clone()).resolve(Some(name))
+    }
+
+    pub fn changes(&self) -> watch::Receiver<()> {
+        self.changes.subscribe()
+    }
+
+    /// Saves the file if `change` says that it changed it.
+    pub fn edit(&self, change: impl FnOnce(&mut SettingsFile) -> Result<bool>) -> Result<()> {
+        let mut file = SettingsFile::load_unchecked(&self.home)?;
+        if change(&mut file)? {
+            file.save()?;
+            // Two saves within one tick of the clock can look alike.
+            lock(&self.loaded).version = None;
+            drop(self.file());
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,90 @@
+//! Which keys a server is known to have, from files in OpenSSH's `known_hosts` format.
+
+use std::path::PathBuf;
+
+use boxlink::settings::SshHost;
+use boxlink_protocol::os;
+use boxlink_tools_layer::pins::FORGE_HOST_KEYS;
+use hmac::{Hmac, KeyInit, Mac};
+use russh::keys::ssh_key::certificate::CertType;
+use russh::keys::ssh_key::known_hosts::{Entry, HostPatterns, Marker};
+use russh::keys::ssh_key::public::KeyData;
+use russh::keys::ssh_key::{Certificate, HashAlg, PublicKey};
+use sha1::Sha1;
+use wildmatch::WildMatch;
+
+/// What a server proves itself with.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct HostKey {
+    pub key: KeyData,
+    pub certificate: Option<Box<Certificate>>,
+}
+
+impl HostKey {
+    /// Parses a key or a certificate in SSH's wire format.
+    pub fn parse(blob: &[u8]) -> Option<Self> {
+        match Certificate::from_bytes(blob) {
+            Ok(certificate) => {
+                Some(Self { key: certificate.public_key().clone(), certificate: Some(certificate.into()) })
+            }
+            Err(_) => Some(Self { key: PublicKey::from_bytes(blob).ok()?.into(), certificate: None }),
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct KnownHosts(Vec<Entry>);
+
+impl KnownHosts {
+    /// The forges' published keys, and whichever of `files` can be read.
+    pub fn load(files: &[PathBuf]) -> Self {
+        let texts: Vec<_> = files.iter().filter_map(|file| std::fs::read(file).ok()).collect();
+        let texts = texts.iter().map(|bytes| String::from_utf8_lossy(bytes)).chain([FORGE_HOST_KEYS.into()]);
+        Self(texts.flat_map(|text| Self::parse(&text).0).collect())
+    }
+
+    /// Passes over lines that it cannot read, as OpenSSH does.
+    pub fn parse(text: &str) -> Self {
+        let entry = |line: &str| {
+            let words: Vec<_> = line.split_whitespace().collect();
+            let count = if words.first()?.starts_with('@') { 4 } else { 3 };
+            words.get(..count).filter(|words| !words[0].starts_with('#'))?.join(" ").parse().ok()
+        };
+        Self(text.trim_start_matches('\u{feff}').lines().filter_map(entry).collect())
+    }
+
+    fn keys(&self, host: &SshHost, marker: Option<Marker>) -> impl Iterator<Item = &KeyData> {
+        let name = host.to_string();
+        let applies =
+            move |entry: &&Entry| entry.marker() == marker.as_ref() && matches(entry.host_patterns(), &name);
+        self.0.iter().filter(applies).map(|entry| entry.public_key().key_data())
+    }
+
+    /// Whether `offered` is a key of `host`, directly or through a certificate, and not revoked.
+    pub fn vouches_for(&self, host: &SshHost, offered: &HostKey) -> bool {
+        let revoked = |key| self.keys(host, Some(Marker::Revoked)).any(|revoked| revoked == key);
+        let certified = offered.certificate.as_ref().is_some_and(|certificate| {
+            let authorities = self.keys(host, Some(Marker::CertAuthority)).filter(|&key| !revoked(key));
+            let authorities: Vec<_> = authorities.map(|key| key.fingerprint(HashAlg::Sha256)).collect();
+            certificate.cert_type() == CertType::Host
+                && certificate.critical_options().is_empty()
+                && certificate.valid_principals().iter().any(|name| name.eq_ignore_ascii_case(&host.name))
+                && certificate.validate_at(os::wall_clock().as_secs(), &authorities).is_ok()
+        });
+        !revoked(&offered.key) && (certified || self.keys(host, None).any(|known| *known == offered.key))
+    }
+}
+
+fn matches(patterns: &HostPatterns, name: &str) -> bool {
+    match patterns {
+        HostPatterns::HashedName { salt, hash } => Hmac::<Sha1>::new_from_slice(salt)
+            .is_ok_and(|mac| mac.chain_update(name).verify_slice(hash).is_ok()),
+        HostPatterns::Patterns(patterns) => matches_patterns(patterns.iter().map(String::as_str), name),
+    }
+}
+
+/// OpenSSH's rule for a list of patterns: one must match, and none of those that start with `!`.
+pub fn matches_patterns<'a>(patterns: impl Iterator<Item = &'a str> + Clone, name: &str) -> bool {
+    let fits = |pattern: &str| WildMatch::new_case_insensitive(pattern).matches(name);
+    patterns.clone().any(fits) && !patterns.filter_map(|pattern| pattern.strip_prefix('!')).any(fits)
+}

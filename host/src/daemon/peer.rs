@@ -1,0 +1,90 @@
+//! A client's connection, from the daemon's side.
+
+use std::io::{self, IoSliceMut};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+
+use boxlink::rpc::{Answer, Call, MAX_DESCRIPTORS, RELEASE, Request};
+use boxlink::{Error, Result};
+use boxlink_protocol::codec::{self, Message};
+use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::io::{AsyncReadExt, AsyncWriteExt, Interest};
+use tokio::net::UnixStream;
+use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
+
+#[cfg(target_os = "linux")]
+const RECEIVE: MsgFlags = MsgFlags::MSG_CMSG_CLOEXEC;
+#[cfg(not(target_os = "linux"))]
+const RECEIVE: MsgFlags = MsgFlags::empty();
+
+pub struct Peer {
+    pub from: FromClient,
+    pub to: ToClient,
+    /// What came with the request, in the order that it was attached.
+    pub descriptors: std::vec::IntoIter<OwnedFd>,
+}
+
+pub struct FromClient {
+    socket: OwnedReadHalf,
+    /// Read together with the descriptors, and not yet parsed.
+    early: io::Cursor<Vec<u8>>,
+}
+
+pub struct ToClient(OwnedWriteHalf);
+
+impl Peer {
+    pub async fn new(socket: UnixStream) -> io::Result<Self> {
+        let mut early = vec![0; 1024];
+        let receive = || {
+            let mut space = nix::cmsg_space!([i32; MAX_DESCRIPTORS]);
+            let mut buffers = [IoSliceMut::new(&mut early)];
+            let message = recvmsg::<()>(socket.as_raw_fd(), &mut buffers, Some(&mut space), RECEIVE)?;
+            let rights = message.cmsgs()?.flat_map(|control| match control {
+                ControlMessageOwned::ScmRights(numbers) => numbers,
+                _ => Vec::new(),
+            });
+            // SAFETY: the kernel has just opened these for us, and nothing else knows of them.
+            Ok((message.bytes, rights.map(|fd| unsafe { OwnedFd::from_raw_fd(fd) }).collect::<Vec<_>>()))
+        };
+        let (count, descriptors) = socket.async_io(Interest::READABLE, receive).await?;
+        early.truncate(count);
+        let (socket, writer) = socket.into_split();
+        let from = FromClient { socket, early: io::Cursor::new(early) };
+        Ok(Self { from, to: ToClient(writer), descriptors: descriptors.into_iter() })
+    }
+
+    pub async fn call(&mut self) -> Result<Call> {
+        match self.from.receive().await {
+            Some(Request { release, call }) if release == RELEASE => Ok(call),
+            _ => Err(Error::failed(format_args!(
+                "the daemon is of another release ({RELEASE}); run `boxlink daemon stop`, which leaves boxes running"
+            ))),
+        }
+    }
+
+    pub fn descriptor(&mut self) -> Result<OwnedFd> {
+        self.descriptors.next().ok_or_else(|| Error::failed("the call came without its descriptors"))
+    }
+}
+
+impl FromClient {
+    /// The next message, or `None` once the client has left.
+    pub async fn receive<T: Message>(&mut self) -> Option<T> {
+        codec::read(&mut (&mut self.early).chain(&mut self.socket)).await.ok()
+    }
+
+    pub async fn left(&mut self) {
+        while self.receive::<()>().await.is_some() {}
+    }
+}
+
+impl ToClient {
+    /// A client that has left is noticed by reading, so a failure to send is not reported.
+    pub async fn send<T: Serialize + DeserializeOwned>(&mut self, answer: Result<T>) {
+        let too_long = |error| codec::encode(&Answer::<()>(Err(Error::failed(error))));
+        if let Ok(bytes) = codec::encode(&Answer(answer)).or_else(too_long) {
+            let _ = self.0.write_all(&bytes).await;
+        }
+    }
+}

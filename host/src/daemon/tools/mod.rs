@@ -1,0 +1,168 @@
+//! Works out which tools a box should have, and keeps asking its guest to make it so.
+
+mod gh;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use boxlink::settings::{AgentAccess, GithubAccess, Settings};
+use boxlink::{Error, Result, Tool, ToolState, ToolStatus, Tools, printable};
+use boxlink_protocol::frame::Lane;
+use boxlink_protocol::message::tools::{Desired, Event, Supply, Want};
+use boxlink_protocol::message::{HostRequest, Reply};
+use boxlink_protocol::session::Session;
+use boxlink_tools_layer::pins::{self, Archive};
+use tokio::sync::watch;
+
+use super::boxes::{CloseOnDrop, Managed};
+use super::{blocking, port};
+
+/// How long a plain `boxlink tools` waits for a run that is under way.
+const REPORT_PATIENCE: Duration = Duration::from_secs(2);
+
+/// How much of a guest's explanation is shown.
+const MAX_DETAIL: usize = 1000;
+
+/// What the settings ask of one box.
+#[derive(Debug, Clone, PartialEq, Eq)]
+struct Wish {
+    /// An error says why gh is wanted and cannot be had.
+    gh: Option<std::result::Result<Archive, String>>,
+    ssh: bool,
+}
+
+impl Wish {
+    fn of(settings: &Settings, arch: &str) -> Self {
+        let gh = (settings.github_access != GithubAccess::Off).then(|| gh::archive(settings, arch));
+        Self { gh, ssh: settings.ssh_agent != AgentAccess::Off }
+    }
+
+    fn archive(&self) -> Option<&Archive> {
+        self.gh.as_ref()?.as_ref().ok()
+    }
+
+    fn desired(&self) -> Desired {
+        let keys = (self.ssh || self.gh.is_some()).then(|| Want::HostKeys(pins::github_host_keys()));
+        [self.archive().map(|archive| Want::Gh(archive.sha256)), self.ssh.then_some(Want::Ssh), keys]
+            .into_iter()
+            .flatten()
+            .collect()
+    }
+
+    /// The guest says what it did, and the host adds why.
+    fn explain(&self, tool: Tool, reported: &Result<Vec<ToolStatus>>) -> ToolStatus {
+        let (state, detail) = match reported.as_ref().map(|all| all.iter().find(|status| status.tool == tool))
+        {
+            Ok(Some(status)) => {
+                (status.state, printable(&format!("{:.MAX_DETAIL$}", status.detail)).into_owned())
+            }
+            Ok(None) => (ToolState::Failed, "the guest said nothing about it".into()),
+            Err(error) => (ToolState::Failed, error.to_string()),
+        };
+        let (state, detail) = match (state, tool, &self.gh) {
+            (ToolState::Off, Tool::Gh, Some(Err(why))) => (ToolState::Failed, why.clone()),
+            (ToolState::Off, Tool::Gh, _) => (state, "github.access is off".into()),
+            (ToolState::Off, Tool::Ssh, _) => (state, "ssh.agent is off".into()),
+            (ToolState::Off, Tool::Git, _) => (state, "the box has no workspace".into()),
+            (ToolState::Off, Tool::HostKeys, _) => (state, "github.access and ssh.agent are off".into()),
+            _ => (state, detail),
+        };
+        ToolStatus { tool, state, detail }
+    }
+}
+
+#[derive(Debug, Default)]
+struct Runs {
+    /// The wish behind the latest request.
+    wish: Option<Wish>,
+    requested: u64,
+    completed: u64,
+    statuses: Vec<ToolStatus>,
+}
+
+/// How far a box's tools layer has got.
+#[derive(Debug, Default)]
+pub struct Progress(watch::Sender<Runs>);
+
+impl Progress {
+    /// Asks for another run.
+    pub fn request(&self) {
+        self.0.send_modify(|runs| runs.requested += 1);
+    }
+}
+
+/// Asks for a run if the settings now want something else. While they have a mistake, nothing is changed.
+fn follow_settings(sandbox: &Managed) -> Result<Option<(Session, Wish)>> {
+    let Some((session, arch)) = sandbox.link.current() else { return Ok(None) };
+    let wish = Wish::of(&sandbox.context.config.settings(&sandbox.name)?, &arch);
+    sandbox.tools.0.send_if_modified(|runs| {
+        let changed = runs.wish.replace(wish.clone()).is_some_and(|old| old != wish);
+        runs.requested += u64::from(changed);
+        changed
+    });
+    Ok(Some((session, wish)))
+}
+
+/// Runs until it is dropped.
+pub async fn maintain(sandbox: Arc<Managed>) {
+    let (mut runs, mut settings) = (sandbox.tools.0.subscribe(), sandbox.context.config.changes());
+    loop {
+        let ready = follow_settings(&sandbox).ok().flatten();
+        let due = Some(runs.borrow_and_update())
+            .filter(|runs| runs.requested > runs.completed)
+            .map(|runs| runs.requested);
+        if let (Some((session, wish)), Some(requested)) = (ready, due) {
+            let reported = reconcile(&sandbox, &session, &wish).await;
+            let statuses = Tool::ALL.map(|tool| wish.explain(tool, &reported)).into();
+            sandbox.tools.0.send_modify(|runs| (runs.completed, runs.statuses) = (requested, statuses));
+        }
+        tokio::select! {
+            _ = runs.changed() => {}
+            _ = settings.changed() => {}
+        }
+    }
+}
+
+async fn reconcile(sandbox: &Managed, session: &Session, wish: &Wish) -> Result<Vec<ToolStatus>> {
+    let (stream, mut control) = session.open(&HostRequest::Tools(wish.desired())).await?;
+    let stream = CloseOnDrop(stream);
+    let mut on_offer = wish.archive().cloned();
+    loop {
+        match control.receive::<Reply<Event>>().await?? {
+            Event::Done(statuses) => return Ok(statuses),
+            Event::NeedGh => {
+                let archive =
+                    on_offer.take().ok_or_else(|| Error::failed("the guest asked for gh out of turn"))?;
+                let cache = sandbox.context.home.cache().to_owned();
+                let alone = sandbox.context.downloading.lock().await;
+                let fetched = blocking(move || gh::fetch(&cache, &archive)).await;
+                drop(alone);
+                match fetched {
+                    Ok((digest, binary)) => {
+                        control.send(&Supply::Binary(digest)).await?;
+                        // The guest checks what arrives, and reports it if that is not everything.
+                        tokio::spawn(port::fill(stream.sender(Lane::Data), binary.into()));
+                    }
+                    Err(error) => control.send(&Supply::Unavailable(error.to_string())).await?,
+                }
+            }
+        }
+    }
+}
+
+pub async fn report(sandbox: &Managed, apply: bool) -> Result<Tools> {
+    let session = sandbox.session().await?;
+    follow_settings(sandbox)?;
+    if apply {
+        sandbox.tools.request();
+    }
+    let mut runs = sandbox.tools.0.subscribe();
+    let requested = runs.borrow().requested;
+    tokio::select! {
+        _ = runs.wait_for(|runs| runs.completed >= requested) => {}
+        () = tokio::time::sleep(REPORT_PATIENCE), if !apply => {}
+        () = session.lost() => return Err(Error::failed("lost touch with the box; the tools layer runs again when it returns")),
+    }
+    let runs = runs.borrow();
+    Ok(Tools { working: runs.completed < requested, statuses: runs.statuses.clone() })
+}

@@ -1,0 +1,46 @@
+//! Run commands, move files and sign commits in a sandbox (a *box*), with no key inside it.
+//!
+//! This is the client API. The `boxlink` command is a thin user of it, and both talk to the same
+//! daemon, which is started on first use. Calls block, like those of [`std::process`].
+//!
+//! ```no_run
+//! use boxlink::{BoxOptions, Client};
+//!
+//! let client = Client::new()?;
+//! let sandbox = client.up(&"demo".parse()?, &BoxOptions::default())?;
+//!
+//! let report = sandbox.copy().upload(["src"], "/workspace")?;
+//! assert!(report.is_complete());
+//!
+//! let output = sandbox.command("wc").args(["-l", "src/lib.rs"]).output()?;
+//! assert!(output.exit.success());
+//! print!("{}", String::from_utf8_lossy(&output.stdout));
+//!
+//! sandbox.remove(false)?;
+//! # Ok::<(), boxlink::Error>(())
+//! ```
+
+mod address;
+pub mod audit;
+mod boxes;
+mod client;
+mod error;
+mod home;
+#[doc(hidden)]
+pub mod rpc;
+pub mod settings;
+mod text;
+
+pub use boxlink_protocol::message::exec::{Attach, Exit, Process, ProcessId, Signal, Size};
+pub use boxlink_protocol::message::tools::{State as ToolState, Status as ToolStatus, Tool};
+pub use boxlink_protocol::tree::{Problem, Report};
+
+pub use self::address::Address;
+pub use self::boxes::{BoxInfo, BoxName, BoxOptions, BoxState, Mount, Tools, Workspace};
+pub use self::client::{
+    Child, Client, Command, Controller, Copy, DaemonStatus, Output, Progress, Sandbox, Stdio, Streams,
+    Transient,
+};
+pub use self::error::{Error, ErrorKind, Result};
+pub use self::home::Home;
+pub use self::text::{printable, printable_json};

@@ -1,0 +1,225 @@
+//! Reads and edits `config.toml`, keeping the user's comments and layout.
+
+use std::collections::BTreeMap;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use boxlink_protocol::os;
+use toml_edit::{Array, DocumentMut, Item, Table, TableLike};
+
+use super::{Key, Setting, Settings, Source};
+use crate::{BoxName, Error, Home, Result};
+
+const FORMAT: i64 = 1;
+const FORMAT_KEY: &str = "format";
+
+/// The table that holds one table of overrides for each box.
+const BOXES: &str = "box";
+
+/// Which box, if any, and which key.
+type Slot = (Option<BoxName>, &'static str);
+
+/// The settings file, and the values in it.
+#[derive(Debug, Clone, Default)]
+pub struct SettingsFile {
+    path: PathBuf,
+    document: DocumentMut,
+    values: BTreeMap<Slot, Vec<String>>,
+}
+
+/// A value in the file, by the path of names that leads to it.
+struct Leaf<'a> {
+    names: Vec<String>,
+    item: &'a Item,
+}
+
+fn leaves<'a>(table: &'a dyn TableLike, above: &[String], into: &mut Vec<Leaf<'a>>) {
+    for (name, item) in table.iter() {
+        let names = [above, &[name.to_owned()]].concat();
+        match item.as_table_like() {
+            Some(table) => leaves(table, &names, into),
+            None => into.push(Leaf { names, item }),
+        }
+    }
+}
+
+impl Leaf<'_> {
+    /// The box that it is for, and the rest of its dotted name.
+    fn scoped(&self) -> (Option<String>, String) {
+        let dotted = self.names.join(".");
+        match dotted.splitn(3, '.').collect::<Vec<_>>()[..] {
+            [first, name, key] if first.eq_ignore_ascii_case(BOXES) => (Some(name.into()), key.into()),
+            _ => (None, dotted),
+        }
+    }
+}
+
+/// A TOML value as the text that a user would have typed for it.
+pub fn items(value: &toml_edit::Value) -> Option<Vec<String>> {
+    let text = |value: &toml_edit::Value| match value {
+        toml_edit::Value::String(text) => Some(text.value().clone()),
+        toml_edit::Value::Array(_) | toml_edit::Value::InlineTable(_) => None,
+        other => Some(other.clone().decorated("", "").to_string()),
+    };
+    value.as_array().map_or_else(|| Some(vec![text(value)?]), |array| array.iter().map(text).collect())
+}
+
+impl SettingsFile {
+    /// Reads the file and checks every value in it. A missing file is an empty one.
+    pub fn load(home: &Home) -> Result<Self> {
+        let mut file = Self::load_unchecked(home)?;
+        file.check()?;
+        Ok(file)
+    }
+
+    /// Reads the file for editing, so that a bad value in it can be put right.
+    pub fn load_unchecked(home: &Home) -> Result<Self> {
+        let path = home.settings_file();
+        let text = match fs::read_to_string(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => format!("{FORMAT_KEY} = {FORMAT}\n"),
+            other => other.map_err(Error::cannot(format_args!("read {}", path.display())))?,
+        };
+        let document = text.parse().map_err(|error: toml_edit::TomlError| {
+            let line = error
+                .span()
+                .map_or(0, |span| text.bytes().take(span.start).filter(|&byte| byte == b'\n').count());
+            mistake(&path, format_args!("line {}: {}", line + 1, error.message().trim()))
+        })?;
+        Ok(Self { path, document, values: BTreeMap::new() })
+    }
+
+    fn leaves(&self) -> Vec<Leaf<'_>> {
+        let mut all = Vec::new();
+        leaves(self.document.as_table(), &[], &mut all);
+        all
+    }
+
+    fn check(&mut self) -> Result<()> {
+        let mut values = BTreeMap::new();
+        let mut take = |leaf: Leaf<'_>| {
+            let (scope, name) = leaf.scoped();
+            if scope.is_none() && name.eq_ignore_ascii_case(FORMAT_KEY) {
+                let known = leaf.item.as_integer() == Some(FORMAT);
+                return if known {
+                    Ok(())
+                } else {
+                    Err(Error::failed(format_args!("this boxlink reads only format {FORMAT}")))
+                };
+            }
+            let key = Key::find(&name)?;
+            let texts = leaf.item.as_value().and_then(items);
+            let texts =
+                key.tidy(&texts.ok_or_else(|| Error::failed(format_args!("{name} cannot be a table")))?);
+            key.store(&mut Settings::default(), &texts)?;
+            match values.insert((scope.map(BoxName::try_from).transpose()?, key.name), texts) {
+                Some(_) => Err(Error::failed(format_args!("{name} is set twice"))),
+                None => Ok(()),
+            }
+        };
+        self.leaves().into_iter().try_for_each(&mut take).map_err(|error| mistake(&self.path, error))?;
+        self.values = values;
+        Ok(())
+    }
+
+    /// The value of `key` for a box, and where it comes from.
+    pub fn lookup(&self, scope: Option<&BoxName>, key: &Key) -> (Vec<String>, Source) {
+        let own = scope
+            .and_then(|name| self.values.get(&(Some(name.clone()), key.name)))
+            .map(|value| (value, Source::Box));
+        let set = own.or_else(|| self.values.get(&(None, key.name)).map(|value| (value, Source::User)));
+        set.map_or_else(|| (key.default(), Source::Default), |(value, source)| (value.clone(), source))
+    }
+
+    /// The settings that apply to a box.
+    pub fn resolve(&self, scope: Option<&BoxName>) -> Settings {
+        let mut settings = Settings::default();
+        for key in Key::ALL {
+            // Values were checked on loading. A key with no value and no default stays unset.
+            let _ = key.store(&mut settings, &self.lookup(scope, key).0);
+        }
+        settings
+    }
+
+    /// The same, for showing.
+    pub fn describe(&self, scope: Option<&BoxName>) -> Vec<Setting> {
+        let describe = |key: &Key| {
+            let (items, source) = self.lookup(scope, key);
+            Setting { name: key.name, value: key.value(items), source, help: key.help }
+        };
+        Key::ALL.iter().map(describe).collect()
+    }
+
+    /// Where `key`, or with none every key, is written for `scope`, however the user spelled it.
+    fn places(&self, scope: Option<&BoxName>, key: Option<&str>) -> Vec<Vec<String>> {
+        let matches = |leaf: &Leaf<'_>| {
+            let (its_scope, name) = leaf.scoped();
+            its_scope.as_deref() == scope.map(BoxName::as_str)
+                && key.is_none_or(|key| key.eq_ignore_ascii_case(&name))
+        };
+        self.leaves().into_iter().filter(matches).map(|leaf| leaf.names).collect()
+    }
+
+    /// Sets a key where it already stands, or else in its own table.
+    pub fn set(&mut self, scope: Option<&BoxName>, key: &Key, items: &[String]) -> Result<()> {
+        key.store(&mut Settings::default(), items)?;
+        let fresh = scope.into_iter().flat_map(|name| [BOXES, name.as_str()]).chain(key.name.split('.'));
+        let names =
+            self.places(scope, Some(key.name)).pop().unwrap_or_else(|| fresh.map(Into::into).collect());
+        let mut item = self.document.as_item_mut();
+        for name in &names {
+            if item.is_none() {
+                let mut table = Table::new();
+                table.set_implicit(true);
+                *item = table.into();
+            }
+            let inline = item.is_inline_table();
+            let table = item
+                .as_table_like_mut()
+                .ok_or_else(|| mistake(&self.path, "a value stands where a table should"))?;
+            let vacant = if inline { toml_edit::InlineTable::new().into() } else { Item::None };
+            item = table.entry(name).or_insert(vacant);
+        }
+        let mut value: toml_edit::Value =
+            if key.is_list() { Array::from_iter(items).into() } else { items.concat().into() };
+        if let Some(old) = item.as_value() {
+            *value.decor_mut() = old.decor().clone();
+        }
+        *item = value.into();
+        Ok(())
+    }
+
+    /// Removes `key`, or with none every override of a box, and says whether anything was there.
+    pub fn unset(&mut self, scope: Option<&BoxName>, key: Option<&str>) -> bool {
+        let places = self.places(scope, key);
+        places.iter().for_each(|names| remove(self.document.as_table_mut(), names));
+        !places.is_empty()
+    }
+
+    /// Replaces the file in one step.
+    pub fn save(&self) -> Result<()> {
+        let mode = self.path.metadata().map_or(0o600, |meta| meta.permissions().mode());
+        let made = self.path.parent().map_or(Ok(()), fs::create_dir_all);
+        made.and_then(|()| os::replace_file(&self.path, self.document.to_string().as_bytes(), mode))
+            .map_err(Error::cannot(format_args!("write {}", self.path.display())))
+    }
+}
+
+/// Removes a value, and the tables that held nothing else and carry no comment.
+fn remove(table: &mut dyn TableLike, names: &[String]) {
+    let Some((name, below)) = names.split_first() else { return };
+    let Some(item) = table.get_mut(name) else { return };
+    let comment = item.as_table().and_then(|table| table.decor().prefix()?.as_str());
+    let commented = comment.is_some_and(|text| text.contains('#'));
+    let keep = item.as_table_like_mut().is_some_and(|inner| {
+        remove(inner, below);
+        commented || !inner.is_empty()
+    });
+    if !keep {
+        table.remove(name);
+    }
+}
+
+fn mistake(path: &Path, what: impl std::fmt::Display) -> Error {
+    Error::failed(format_args!("{}: {what}", path.display()))
+}

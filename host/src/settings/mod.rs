@@ -1,0 +1,78 @@
+//! The settings: dotted keys in one TOML file, each with a per-box override.
+
+mod file;
+mod keys;
+mod values;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use boxlink_protocol::message::tools::Digest;
+use serde::Serialize;
+
+#[doc(hidden)]
+pub use self::file::SettingsFile;
+pub use self::keys::Key;
+pub use self::values::{AgentAccess, GithubAccess, KeyFingerprint, SshHost, parse_duration};
+
+/// Every setting, as it applies to one box.
+#[doc(hidden)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Settings {
+    pub github_access: GithubAccess,
+    pub ssh_agent: AgentAccess,
+    pub ssh_agent_socket: Option<PathBuf>,
+    pub ssh_keys: Vec<KeyFingerprint>,
+    pub ssh_hosts: Vec<SshHost>,
+    pub ssh_known_hosts: Vec<PathBuf>,
+    pub gh_url: Option<String>,
+    pub gh_sha256: Option<Digest>,
+    pub keepalive: Duration,
+    pub resume_timeout: Duration,
+    pub guest_dir: Option<PathBuf>,
+}
+
+/// A key with the value that applies.
+#[derive(Debug, Clone, Serialize)]
+pub struct Setting {
+    /// The dotted key.
+    pub name: &'static str,
+    /// Its value.
+    pub value: Value,
+    /// Where that comes from.
+    pub source: Source,
+    /// What the key does.
+    pub help: &'static str,
+}
+
+/// A setting's value.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[serde(untagged)]
+#[allow(missing_docs)]
+pub enum Value {
+    /// `None` if the key has no default and is not set.
+    One(Option<String>),
+    List(Vec<String>),
+}
+
+impl Value {
+    /// Each item of a list, or the one value if there is one.
+    pub fn items(&self) -> &[String] {
+        match self {
+            Self::One(value) => value.as_slice(),
+            Self::List(items) => items,
+        }
+    }
+}
+
+/// Where a setting's value comes from.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Source {
+    /// It is not set.
+    Default,
+    /// It is set for every box.
+    User,
+    /// It is set for this box.
+    Box,
+}

@@ -1,0 +1,152 @@
+//! The types of settings, and how each is written.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::time::Duration;
+
+use clap::ValueEnum;
+use russh::keys::ssh_key::{Fingerprint, HashAlg, PublicKey};
+use serde::{Deserialize, Serialize};
+
+/// No duration is longer, so that adding one to the clock cannot overflow.
+const MAX_DURATION: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
+
+/// What a box may do on GitHub.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum GithubAccess {
+    /// Nothing
+    #[default]
+    Off,
+    /// Have gh and GitHub's host keys
+    Read,
+    /// The same as read
+    Push,
+}
+
+/// What a box may use the user's ssh-agent for.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum AgentAccess {
+    /// Nothing
+    #[default]
+    Off,
+    /// Signing git commits and tags
+    Sign,
+    /// Signing, and logging in to the hosts in ssh.hosts
+    On,
+}
+
+impl fmt::Display for GithubAccess {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl fmt::Display for AgentAccess {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+pub fn choice<T: ValueEnum + fmt::Display>(text: &str) -> Result<T, String> {
+    T::from_str(text, true).map_err(|_| {
+        format!(
+            "expected one of {}",
+            T::value_variants().iter().map(T::to_string).collect::<Vec<_>>().join(", ")
+        )
+    })
+}
+
+/// Parses seconds, such as `1.5`, or a duration with units, such as `90s`, `2m` or `1h 30m`.
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    let duration = seconds.or_else(|| humantime::parse_duration(&text.to_lowercase()).ok());
+    let usable = duration.filter(|duration| !duration.is_zero() && *duration <= MAX_DURATION);
+    usable.ok_or_else(|| "expected a time above zero and under ten years, such as 30, 1.5s or 2m".into())
+}
+
+/// An absolute path, or one that starts with `~/`.
+pub fn path(text: &str) -> Result<PathBuf, String> {
+    let path =
+        text.strip_prefix("~/").zip(std::env::home_dir()).map_or(text.into(), |(rest, home)| home.join(rest));
+    if path.is_absolute() { Ok(path) } else { Err("expected a path that starts with / or ~/".into()) }
+}
+
+pub fn url(text: &str) -> Result<String, String> {
+    let known = ["https://", "http://", "file:///"].iter().any(|scheme| text.starts_with(scheme));
+    if known { Ok(text.into()) } else { Err("expected an https://, http:// or file:/// URL".into()) }
+}
+
+/// Names an SSH key, as `ssh-add -l` does.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct KeyFingerprint(pub Fingerprint);
+
+impl FromStr for KeyFingerprint {
+    type Err = String;
+
+    /// Parses a SHA-256 fingerprint, or the line of a `.pub` file.
+    fn from_str(text: &str) -> Result<Self, String> {
+        let of_key = || {
+            let line = text.split_whitespace().take(2).collect::<Vec<_>>().join(" ");
+            PublicKey::from_openssh(&line).ok().map(|key| key.fingerprint(HashAlg::Sha256))
+        };
+        let fingerprint = text.parse().ok().filter(|print: &Fingerprint| print.is_sha256()).or_else(of_key);
+        fingerprint
+            .map(Self)
+            .ok_or_else(|| "expected a fingerprint from `ssh-add -l`, or a public key".into())
+    }
+}
+
+impl fmt::Display for KeyFingerprint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// An SSH server: `HOST`, `HOST:PORT` or `[HOST]:PORT`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct SshHost {
+    /// Its name or address, in lower case.
+    pub name: String,
+    /// Its port.
+    pub port: u16,
+}
+
+impl SshHost {
+    /// The port that needs no mention.
+    pub const DEFAULT_PORT: u16 = 22;
+}
+
+impl FromStr for SshHost {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let invalid = || "expected HOST or HOST:PORT, with no wildcards".to_owned();
+        let (name, port) = match text.rsplit_once(':') {
+            Some((name, port)) if name.ends_with(']') || !name.contains(':') => {
+                (name, port.parse().map_err(|_| invalid())?)
+            }
+            _ => (text, Self::DEFAULT_PORT),
+        };
+        let name = name.strip_prefix('[').and_then(|name| name.strip_suffix(']')).unwrap_or(name);
+        let plain = name.chars().all(|c| c.is_ascii_alphanumeric() || ".-_:".contains(c));
+        if plain && !name.is_empty() {
+            Ok(Self { name: name.to_ascii_lowercase(), port })
+        } else {
+            Err(invalid())
+        }
+    }
+}
+
+/// As `known_hosts` spells it.
+impl fmt::Display for SshHost {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.port == Self::DEFAULT_PORT {
+            self.name.fmt(f)
+        } else {
+            write!(f, "[{}]:{}", self.name, self.port)
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! The requests that start streams, and what follows each on the control lane.
+//!
+//! Boxes outlive host upgrades, so these types only ever gain variants, at the end.
+
+pub mod exec;
+pub mod tools;
+
+use serde::{Deserialize, Serialize};
+
+use self::exec::{Attach, Exec, ProcessId, Signal};
+use crate::codec::{MAX_MESSAGE, Message};
+use crate::session::{self, Control};
+use crate::tree;
+
+/// What the host asks of the guest.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum HostRequest {
+    /// Run a command. Replies are [`exec::Event`]s.
+    Exec(Exec),
+    /// Follow a detached command. Replies are [`exec::Event`]s.
+    Attach(ProcessId, Attach),
+    /// List commands. The reply is a list of [`exec::Process`].
+    Processes,
+    /// Signal a command. The reply is empty.
+    Signal(ProcessId, Signal),
+    /// Write the tree that follows on the data lane. The reply is a [`tree::Report`].
+    ReceiveTree(tree::Destination),
+    /// Send a tree on the data lane. The only reply is a failure.
+    SendTree(tree::Sources),
+    /// Bring the tools to this state. Replies are [`tools::Event`]s.
+    Tools(tools::Desired),
+}
+
+/// What the guest asks of the host.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum GuestRequest {
+    /// The data lane carries one ssh-agent client's connection.
+    Agent,
+}
+
+impl Message for HostRequest {
+    const LIMIT: usize = MAX_MESSAGE;
+}
+
+impl Message for GuestRequest {
+    const LIMIT: usize = 64 << 10;
+}
+
+/// Why a request was not carried out. It ends the stream.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+pub enum Failure {
+    /// The request is from a later release.
+    #[error("the other end does not support this request; restart the box with a newer boxlink-guest")]
+    Unsupported,
+    /// There is no such program.
+    #[error("{0}")]
+    NotFound(String),
+    /// The program exists and cannot be run.
+    #[error("{0}")]
+    NotExecutable(String),
+    /// Anything else.
+    #[error("{0}")]
+    Failed(String),
+}
+
+impl Failure {
+    /// A [`Failure::Failed`] with the text of `reason`.
+    pub fn new(reason: impl ToString) -> Self {
+        Self::Failed(reason.to_string())
+    }
+}
+
+impl From<session::Error> for Failure {
+    fn from(error: session::Error) -> Self {
+        Self::new(error)
+    }
+}
+
+/// Every message from the end that accepted a stream. A failure reads the same whatever `T` is.
+pub type Reply<T> = Result<T, Failure>;
+
+impl<T: Message> Message for Reply<T> {
+    const LIMIT: usize = T::LIMIT;
+}
+
+impl Control {
+    /// Reads the request of a stream that the peer opened, answering one that is unknown.
+    pub async fn request<T: Message>(&mut self) -> Option<T> {
+        match self.receive().await {
+            Ok(request) => return Some(request),
+            Err(session::Error::Codec(_)) => self.fail(Failure::Unsupported).await,
+            Err(_) => {}
+        }
+        None
+    }
+
+    /// Sends a successful [`Reply`].
+    pub async fn reply<T: Message>(&mut self, value: T) -> Result<(), session::Error> {
+        self.send(&Reply::Ok(value)).await
+    }
+
+    /// Sends a failed [`Reply`], if the peer is still there to hear it.
+    pub async fn fail(&mut self, failure: Failure) {
+        let _ = self.send(&Reply::<()>::Err(failure)).await;
+    }
+}
