@@ -23,4 +23,5 @@ fn main() {
     }
     println!("cargo::rustc-link-arg-bins=-L{}", folder.display());
     println!("cargo::rustc-link-arg-bins=-static-pie");
+    println!("cargo::rustc-link-arg-bins=-Wl,--wrap=dlsym");
 }

@@ -6,6 +6,7 @@ mod files;
 mod folder;
 mod init;
 mod server;
+mod static_link;
 mod tools;
 
 use std::ffi::OsString;

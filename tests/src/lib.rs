@@ -1,1 +1,84 @@
-//! x
+//! Fixtures for the end-to-end tests and the benchmark.
+//!
+//! Everything runs in a scratch home with throwaway keys, against servers that are started here.
+
+#![allow(clippy::unwrap_used, reason = "a fixture that cannot be set up fails its test")]
+
+mod fake_guest;
+mod guest;
+mod host;
+mod http;
+mod sshd;
+mod terminal;
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command};
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+pub use self::fake_guest::FakeGuest;
+pub use self::guest::Guest;
+pub use self::host::{Host, Ran};
+pub use self::http::FileServer;
+pub use self::sshd::Sshd;
+pub use self::terminal::Terminal;
+
+/// How long anything may take before its test fails.
+pub const PATIENCE: Duration = Duration::from_secs(40);
+
+/// The folder with `boxlink` and `boxlink-guest`, which cargo does not build for another package's tests.
+pub fn binaries() -> &'static Path {
+    static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
+        env::var_os("BOXLINK_TEST_BINARIES").map(PathBuf::from).unwrap_or_else(|| {
+            let mut build = Command::new(env!("CARGO"));
+            build.args(["build", "--quiet", "--workspace", "--bins"]).current_dir(env!("CARGO_MANIFEST_DIR"));
+            assert!(build.args((!cfg!(debug_assertions)).then_some("--release")).status().unwrap().success());
+            env::current_exe().unwrap().ancestors().nth(2).unwrap().into()
+        })
+    });
+    &FOLDER
+}
+
+/// One of the folders that `scripts/build-rigs` makes.
+pub fn rig(name: &str) -> PathBuf {
+    let rigs = env::var_os("BOXLINK_TEST_RIGS")
+        .map_or_else(|| env::home_dir().unwrap().join(".cache/boxlink-rigs"), Into::into);
+    assert!(rigs.join(format!("{name}.done")).exists(), "the {name} rig is missing; run `make test`");
+    rigs.join(name)
+}
+
+/// Waits for `condition`, and fails the test if it never comes.
+#[track_caller]
+pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
+    let deadline = Instant::now() + PATIENCE / 2;
+    while !condition() {
+        assert!(Instant::now() < deadline, "timed out waiting until {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+/// A process that is killed when this is dropped.
+#[derive(Debug)]
+pub struct Background(pub Child);
+
+impl Background {
+    /// Sends it a signal.
+    pub fn signal(&self, signal: nix::sys::signal::Signal) {
+        nix::sys::signal::kill(nix::unistd::Pid::from_raw(self.0.id().cast_signed()), signal).unwrap();
+    }
+
+    /// Waits for it, and returns its exit code unless a signal killed it.
+    #[track_caller]
+    pub fn wait(&mut self) -> Option<i32> {
+        eventually("the process exits", || self.0.try_wait().unwrap().is_some());
+        self.0.wait().unwrap().code()
+    }
+}
+
+impl Drop for Background {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}

@@ -1,0 +1,24 @@
+# Each target installs what it needs. `make test ONLY=copy` and `make bench ONLY=exec` select by name.
+
+BUILD := cc:build-essential
+RUN := bwrap:bubblewrap git:git ssh-agent:openssh-client
+TEST := $(RUN) apt-ftparchive:apt-utils cpio:cpio debootstrap:debootstrap pgrep:procps podman:podman \
+	readelf:binutils rsync:rsync runc:runc socat:socat sshd:openssh-server /usr/bin/python3:python3
+
+.PHONY: run build test bench
+
+run: build
+	@scripts/install-packages $(RUN)
+	@scripts/tour target/release
+
+build:
+	@scripts/install-packages $(BUILD)
+	cargo build --locked --release -p boxlink -p boxlink-guest
+
+test:
+	@scripts/install-packages $(BUILD) $(TEST)
+	scripts/cargo-as-root debug test --workspace -- $(ONLY)
+
+bench:
+	@scripts/install-packages $(BUILD) $(TEST)
+	scripts/cargo-as-root release bench -p boxlink-tests --bench bench -- $(ONLY)
