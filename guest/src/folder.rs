@@ -17,16 +17,36 @@ pub struct Folder {
     _lock: File,
 }
 
+fn usual_places() -> impl Iterator<Item = PathBuf> {
+    let in_home = env::var_os("HOME").map(|home| Path::new(&home).join(".local/state/boxlink-guest"));
+    let scratch = ["/tmp", "/dev/shm"].map(|parent| format!("{parent}/boxlink-{}", geteuid()).into());
+    [PathBuf::from("/var/lib/boxlink")].into_iter().chain(in_home).chain(scratch)
+}
+
+/// Its `bin` goes first on PATH, so a folder that someone else prepared in /tmp will not do.
+fn make_own(path: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o755).create(path)?;
+    if fs::symlink_metadata(path)?.uid() != geteuid().as_raw() {
+        return Err(io::Error::new(io::ErrorKind::PermissionDenied, "it belongs to another user"));
+    }
+    Ok(nix::unistd::access(path, nix::unistd::AccessFlags::W_OK)?)
+}
+
+/// A folder that all of this user's guests on the machine agree on.
+pub fn shared() -> io::Result<PathBuf> {
+    usual_places()
+        .find(|place| make_own(place).is_ok())
+        .ok_or_else(|| io::Error::other("no folder can be written to"))
+}
+
 impl Folder {
     /// Takes `chosen`, or else the first usual place that can be had.
     pub fn claim(chosen: Option<&Path>) -> io::Result<Self> {
         if let Some(path) = chosen {
             return Self::at(&std::path::absolute(path)?);
         }
-        let in_home = env::var_os("HOME").map(|home| Path::new(&home).join(".local/state/boxlink-guest"));
-        let scratch = ["/tmp", "/dev/shm"].map(|parent| format!("{parent}/boxlink-{}", geteuid()).into());
         let mut last_error = io::ErrorKind::NotFound.into();
-        for base in [PathBuf::from("/var/lib/boxlink")].into_iter().chain(in_home).chain(scratch) {
+        for base in usual_places() {
             for number in 1..=MAX_NEIGHBOURS {
                 match Self::at(&if number == 1 {
                     base.clone()
@@ -45,11 +65,7 @@ impl Folder {
     }
 
     fn at(path: &Path) -> io::Result<Self> {
-        DirBuilder::new().recursive(true).mode(0o755).create(path)?;
-        // Its `bin` goes first on PATH, so a folder that someone else prepared in /tmp will not do.
-        if fs::symlink_metadata(path)?.uid() != geteuid().as_raw() {
-            return Err(io::Error::new(io::ErrorKind::PermissionDenied, "it belongs to another user"));
-        }
+        make_own(path)?;
         let lock = File::create(path.join("lock"))?;
         lock.try_lock()
             .map_err(|_| io::Error::new(io::ErrorKind::ResourceBusy, "another guest is using it"))?;

@@ -1,18 +1,23 @@
 //! The static program that runs in every box. It does what the host asks and decides nothing.
 
 mod agent;
+mod bridge;
 mod exec;
 mod files;
 mod folder;
+mod forward;
 mod init;
 mod server;
+mod ssh;
 mod static_link;
 mod tools;
 
 use std::ffi::OsString;
+use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use boxlink_protocol::message::tools::Digest;
 use clap::{Args, Parser};
 
 /// The status for a failure of the guest itself, as opposed to its main command.
@@ -23,13 +28,30 @@ const FAILED: u8 = 125;
 enum Command {
     /// Wait for the host's link, reap orphans, and optionally run a main command
     Serve(Serve),
+    /// Join stdin and stdout to the guest of a box, starting one if need be (the host runs this)
+    Bridge(bridge::Options),
+    /// Exit with 0 if this program has the given SHA-256 digest (the host runs this)
+    Verify { digest: Digest },
+    /// Serve SFTP on stdin and stdout (the SSH server runs this)
+    Sftp,
 }
 
 #[derive(Debug, Args)]
 struct Serve {
-    /// Where the host connects: unix:PATH, or fd:N for a listening socket that is already open
+    /// Where the host connects: unix:PATH, vsock:PORT, ssh:ADDR:PORT, or fd:N for an open listening socket
     #[arg(long, value_name = "ADDRESS")]
     listen: server::Address,
+
+    /// For vsock: the context that may connect
+    #[arg(long, value_name = "CID", default_value_t = tokio_vsock::VMADDR_CID_HOST)]
+    peer_cid: u32,
+
+    #[command(flatten)]
+    ssh: ssh::Options,
+
+    /// As a machine's init, end by rebooting instead of powering off, which is how Firecracker exits
+    #[arg(long)]
+    reboot: bool,
 
     /// Keep the agent socket and installed tools here [default: /var/lib/boxlink, or the first
     /// that works of ~/.local/state/boxlink-guest and /tmp/boxlink-UID]
@@ -43,10 +65,15 @@ struct Serve {
 
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
-        Command::Serve(serve) => init::run(&serve),
+        Command::Serve(serve) => return init::run(&serve).into(),
+        Command::Bridge(options) => bridge::run(&options),
+        Command::Verify { digest } => bridge::verify(digest),
+        Command::Sftp => ssh::sftp(),
     };
-    ExitCode::from(outcome.unwrap_or_else(|error| {
-        eprintln!("boxlink-guest: {error}");
-        error.status()
-    }))
+    outcome.inspect_err(|error| warn(boxlink_protocol::os::reason(error))).map_or(FAILED, |()| 0).into()
+}
+
+/// Unlike `eprintln!`, survives a stderr that nobody reads any more.
+fn warn(message: impl std::fmt::Display) {
+    let _ = writeln!(std::io::stderr(), "boxlink-guest: {message}");
 }

@@ -118,6 +118,8 @@ pub struct BoxOptions {
     pub github: Option<GithubAccess>,
     /// Sets `ssh.agent` for this box, which then uses this process's `SSH_AUTH_SOCK`.
     pub ssh_agent: Option<AgentAccess>,
+    /// Run the box as a container of this image, instead of with bubblewrap.
+    pub image: Option<String>,
     /// Parts of the host to share. Changing them restarts the box.
     pub mounts: Vec<Mount>,
     /// Variables for every command.
@@ -153,7 +155,7 @@ pub struct BoxInfo {
     pub state: BoxState,
     /// Why it is not running, or what else the user should know.
     pub detail: Option<String>,
-    /// `local`, or the address that it was connected at.
+    /// `local`, `image:IMAGE`, or the address that it was connected at.
     pub address: String,
     /// The folder that it was made for.
     pub project: Option<String>,

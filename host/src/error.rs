@@ -35,12 +35,27 @@ pub enum ErrorKind {
 pub struct Error {
     kind: ErrorKind,
     message: String,
+    unknown_host: Option<Box<UnknownHost>>,
+}
+
+/// An SSH server whose key the user has not confirmed. See [`Client::trust`](crate::Client::trust).
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("the key of {name} is not known; it is {fingerprint}")]
+pub struct UnknownHost {
+    /// The server, as `known_hosts` spells it.
+    pub name: String,
+    /// Its public key, as `known_hosts` spells it.
+    pub key: String,
+    /// The key's SHA-256 fingerprint.
+    pub fingerprint: String,
+    /// The file that the key would be added to.
+    pub file: std::path::PathBuf,
 }
 
 impl Error {
     /// An error of any kind. Characters in `message` that a terminal would act on are escaped.
     pub fn new(kind: ErrorKind, message: impl ToString) -> Self {
-        Self { kind, message: printable(&message.to_string()).into_owned() }
+        Self { kind, message: printable(&message.to_string()).into_owned(), unknown_host: None }
     }
 
     /// An [`ErrorKind::Failed`].
@@ -61,6 +76,18 @@ impl Error {
     /// What kind of thing went wrong.
     pub fn kind(&self) -> ErrorKind {
         self.kind
+    }
+
+    /// The same error, caused by an unknown key.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn about(self, host: UnknownHost) -> Self {
+        Self { unknown_host: Some(host.into()), ..self }
+    }
+
+    /// The server to ask the user about, if all that is wrong is that its key is not known.
+    pub fn unknown_host(&self) -> Option<&UnknownHost> {
+        self.unknown_host.as_deref()
     }
 
     /// The status that the command line exits with.

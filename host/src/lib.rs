@@ -25,6 +25,7 @@ pub mod audit;
 mod boxes;
 mod client;
 mod error;
+mod forward;
 mod home;
 #[doc(hidden)]
 pub mod rpc;
@@ -35,12 +36,13 @@ pub use boxlink_protocol::message::exec::{Attach, Exit, Process, ProcessId, Sign
 pub use boxlink_protocol::message::tools::{State as ToolState, Status as ToolStatus, Tool};
 pub use boxlink_protocol::tree::{Problem, Report};
 
-pub use self::address::Address;
+pub use self::address::{Address, Engine, SshTarget};
 pub use self::boxes::{BoxInfo, BoxName, BoxOptions, BoxState, Mount, Tools, Workspace};
 pub use self::client::{
     Child, Client, Command, Controller, Copy, DaemonStatus, Output, Progress, Sandbox, Stdio, Streams,
     Transient,
 };
-pub use self::error::{Error, ErrorKind, Result};
+pub use self::error::{Error, ErrorKind, Result, UnknownHost};
+pub use self::forward::{Forward, ForwardStatus};
 pub use self::home::Home;
 pub use self::text::{printable, printable_json};

@@ -3,6 +3,8 @@
 //! A connection carries one [`Request`], with any descriptors attached to its first byte, and then
 //! [`Answer`]s. The call lasts as long as the connection.
 
+use std::collections::BTreeMap;
+use std::env;
 use std::path::PathBuf;
 
 use boxlink_protocol::codec::{MAX_MESSAGE, Message};
@@ -12,7 +14,9 @@ use boxlink_protocol::tree::{Destination, Sources};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::{Address, Attach, BoxName, BoxOptions, ProcessId, Progress, Report, Result, Signal};
+use crate::{
+    Address, Attach, BoxName, BoxOptions, Forward, ProcessId, Progress, Report, Result, Signal, UnknownHost,
+};
 
 /// A daemon serves only clients of its own release.
 pub const RELEASE: &str = env!("CARGO_PKG_VERSION");
@@ -48,24 +52,67 @@ pub enum Selector {
 }
 
 /// What the daemon may not take from its own environment, because it belongs to the calling command.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Caller {
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Surroundings {
     pub folder: Option<PathBuf>,
-    pub agent_socket: Option<PathBuf>,
+    /// Only those that say where programs and their servers are. They are stored, so none is a secret.
+    pub variables: BTreeMap<String, String>,
+}
+
+const AGENT_VARIABLE: &str = "SSH_AUTH_SOCK";
+
+const LOCATING_VARIABLES: [&str; 13] = [
+    "AWS_PROFILE",
+    "CONTAINERS_CONF",
+    "CONTAINERS_STORAGE_CONF",
+    "CONTAINER_CONNECTION",
+    "CONTAINER_HOST",
+    "DOCKER_CONFIG",
+    "DOCKER_CONTEXT",
+    "DOCKER_HOST",
+    "HOME",
+    "KUBECONFIG",
+    "PATH",
+    "XDG_CONFIG_HOME",
+    "XDG_RUNTIME_DIR",
+];
+
+impl Surroundings {
+    pub fn here() -> Self {
+        let agent = env::var_os(AGENT_VARIABLE)
+            .and_then(|path| std::path::absolute(path).ok()?.to_str().map(Into::into));
+        let set = LOCATING_VARIABLES
+            .map(|name| (name, env::var(name).ok()))
+            .into_iter()
+            .chain([(AGENT_VARIABLE, agent)]);
+        Self {
+            folder: env::current_dir().ok().filter(|folder| folder.to_str().is_some()),
+            variables: set.filter_map(|(name, value)| Some((name.into(), value?))).collect(),
+        }
+    }
+
+    pub fn agent_socket(&self) -> Option<PathBuf> {
+        self.variables.get(AGENT_VARIABLE).map(Into::into)
+    }
+
+    pub fn home(&self) -> Option<PathBuf> {
+        self.variables.get("HOME").map(Into::into).or_else(env::home_dir)
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Call {
     Status,
     List,
-    Create(Creation, BoxOptions, Caller),
+    Create(Creation, BoxOptions, Surroundings),
     /// Sets a key, or with no value unsets it.
     Configure {
         scope: Option<Selector>,
         key: String,
         value: Option<Vec<String>>,
-        caller: Caller,
+        caller: Surroundings,
     },
+    Trust(UnknownHost),
     Box(Selector, BoxCall),
 }
 
@@ -88,7 +135,12 @@ pub enum BoxCall {
     Exec(Exec),
     /// As `Exec`.
     Attach(ProcessId, Attach),
+    /// As `Exec`.
+    Ssh,
     Processes,
+    Forwards,
+    AddForward(Forward),
+    RemoveForward(Forward),
     Signal(ProcessId, Signal),
     /// Answers are [`CopyEvent`]s.
     Copy {

@@ -2,6 +2,8 @@
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 
+use flate2::{Compress, Compression, Decompress, FlushCompress, FlushDecompress, Status};
+
 use crate::chunks::Chunks;
 
 /// The size of a frame's header.
@@ -74,6 +76,7 @@ mod kind {
     pub const CLOSE: u8 = 6;
     pub const ACK: u8 = 7;
     pub const GOODBYE: u8 = 8;
+    pub const DEFLATED: u8 = 9;
 }
 
 /// Why bytes are not a frame.
@@ -86,6 +89,8 @@ pub enum Error {
     UnknownLane(u8),
     #[error("a frame of kind {kind} cannot be {length} bytes long")]
     WrongLength { kind: u8, length: usize },
+    #[error("compressed data that is corrupt or larger than a frame")]
+    BadDeflate,
 }
 
 impl Frame {
@@ -97,18 +102,35 @@ impl Frame {
         }
     }
 
+    fn encode_header(&self, kind: u8, stream: StreamId, lane: Lane, length: usize, out: &mut Chunks) {
+        let mut bytes = [0; HEADER_LEN];
+        let mut fields = bytes.as_mut_slice();
+        fields.put_u8(kind);
+        fields.put_u8(lane as u8);
+        fields.put_uint(stream.0, STREAM_ID_LEN);
+        fields.put_u32(self.stamp);
+        fields.put_uint(length as u64, 4);
+        out.copy(&bytes);
+    }
+
+    /// Appends a data frame in compressed form, if that saves a tenth of it, and says whether it did.
+    #[must_use]
+    pub fn encode_deflated(&self, out: &mut Chunks) -> bool {
+        let Body::Data(stream, lane, bytes) = &self.body else { return false };
+        let mut packed = Vec::with_capacity(bytes.len() / 10 * 9);
+        let status =
+            Compress::new(Compression::fast(), false).compress_vec(bytes, &mut packed, FlushCompress::Finish);
+        let fits = matches!(status, Ok(Status::StreamEnd));
+        if fits {
+            self.encode_header(kind::DEFLATED, *stream, *lane, packed.len(), out);
+            out.push(packed.into());
+        }
+        fits
+    }
+
     /// Appends the frame to `out`.
     pub fn encode(&self, out: &mut Chunks) {
-        let mut header = |kind: u8, stream: StreamId, lane: Lane, length: usize| {
-            let mut bytes = [0; HEADER_LEN];
-            let mut fields = bytes.as_mut_slice();
-            fields.put_u8(kind);
-            fields.put_u8(lane as u8);
-            fields.put_uint(stream.0, STREAM_ID_LEN);
-            fields.put_u32(self.stamp);
-            fields.put_uint(length as u64, 4);
-            out.copy(&bytes);
-        };
+        let mut header = |kind, stream, lane, length| self.encode_header(kind, stream, lane, length, out);
         match self.body {
             Body::Open(stream) => header(kind::OPEN, stream, Lane::Control, 0),
             Body::End(stream, lane) => header(kind::END, stream, lane, 0),
@@ -148,7 +170,7 @@ impl Header {
         let (stamp, length) = (bytes.get_u32(), bytes.get_u32() as usize);
         let lengths = match kind {
             kind::OPEN | kind::END | kind::STOP | kind::CLOSE | kind::GOODBYE => 0..=0,
-            kind::DATA => 1..=MAX_PAYLOAD,
+            kind::DATA | kind::DEFLATED => 1..=MAX_PAYLOAD,
             kind::CREDIT => 4..=4,
             kind::ACK => 8..=8,
             _ => return Err(Error::UnknownKind(kind)),
@@ -160,11 +182,12 @@ impl Header {
         Ok(Self { kind, lane, stream, stamp, length })
     }
 
-    fn with(self, mut payload: Bytes) -> Frame {
+    fn with(self, mut payload: Bytes) -> Result<Frame, Error> {
         let Self { stream, lane, .. } = self;
         let body = match self.kind {
             kind::OPEN => Body::Open(stream),
             kind::DATA => Body::Data(stream, lane, payload),
+            kind::DEFLATED => Body::Data(stream, lane, inflate(&payload).ok_or(Error::BadDeflate)?),
             kind::END => Body::End(stream, lane),
             kind::CREDIT => Body::Credit(stream, lane, payload.get_u32()),
             kind::STOP => Body::Stop(stream, lane),
@@ -172,8 +195,15 @@ impl Header {
             kind::ACK => Body::Ack(payload.get_u64()),
             _ => Body::Goodbye,
         };
-        Frame { stamp: self.stamp, body }
+        Ok(Frame { stamp: self.stamp, body })
     }
+}
+
+fn inflate(packed: &[u8]) -> Option<Bytes> {
+    let mut bytes = Vec::with_capacity(MAX_PAYLOAD + 1);
+    let status = Decompress::new(false).decompress_vec(packed, &mut bytes, FlushDecompress::Finish).ok()?;
+    bytes.shrink_to_fit();
+    (status == Status::StreamEnd && (1..=MAX_PAYLOAD).contains(&bytes.len())).then(|| bytes.into())
 }
 
 /// Cuts one connection's bytes into frames.
@@ -211,6 +241,6 @@ impl Decoder {
         };
         let payload = self.buffer.split_to(header.length).freeze();
         let small = header.length < LARGE_PAYLOAD;
-        Ok(Some(header.with(if small { Bytes::copy_from_slice(&payload) } else { payload })))
+        header.with(if small { Bytes::copy_from_slice(&payload) } else { payload }).map(Some)
     }
 }

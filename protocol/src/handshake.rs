@@ -16,6 +16,12 @@ pub const VERSION: u32 = 1;
 /// How every connection starts, in every version.
 pub const MAGIC: [u8; 8] = *b"boxlink\0";
 
+/// The line that `boxlink-guest bridge` prints once what follows is the guest's.
+pub const BRIDGE_READY: &str = "boxlink bridge ready";
+
+/// The SSH subsystem on which a guest's own SSH server carries the link.
+pub const SSH_SUBSYSTEM: &str = "boxlink";
+
 /// A random name that is never reused.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Token(pub u64);

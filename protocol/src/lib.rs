@@ -14,4 +14,5 @@ pub mod link;
 pub mod message;
 pub mod os;
 pub mod session;
+pub mod tcp;
 pub mod tree;

@@ -148,6 +148,18 @@ pub fn enlarge_socket(socket: &impl AsFd) {
     let _ = socket2::SockRef::from(socket).set_send_buffer_size(1 << 20);
 }
 
+/// Lets a vsock hold a lane's whole window. Some kernels reset a connection whose buffer overflows.
+#[cfg(target_os = "linux")]
+pub fn enlarge_vsock(socket: &impl AsFd) {
+    const BUFFER_MAX_SIZE: libc::c_int = 2;
+    const BUFFER_SIZE: libc::c_int = 0;
+    let (fd, size) = (socket.as_fd().as_raw_fd(), crate::link::limits::MAX_WINDOW as u64);
+    for option in [BUFFER_MAX_SIZE, BUFFER_SIZE] {
+        // SAFETY: the pointer is to a live `u64`, whose size is given. Any size works, so failure is ignored.
+        unsafe { libc::setsockopt(fd, libc::AF_VSOCK, option, (&raw const size).cast(), 8) };
+    }
+}
+
 /// Has tokio watch `fd`.
 pub fn register(fd: OwnedFd, interest: Interest) -> io::Result<AsyncFd<OwnedFd>> {
     // SAFETY: an `OwnedFd` is the same open descriptor for as long as it exists, and no caller swaps it.

@@ -113,6 +113,17 @@ impl End {
         self.live.retain(|&live| live != id);
     }
 
+    /// Compresses some frames, as a driver may.
+    fn transmit(&mut self, now: Instant) {
+        let mut frames = Vec::new();
+        self.link.poll_transmit(now, &mut frames);
+        for frame in frames {
+            if frame.data_len() % 5 != 1 || !frame.encode_deflated(&mut self.wire) {
+                frame.encode(&mut self.wire);
+            }
+        }
+    }
+
     fn take(&mut self, now: Instant, wire: &mut Chunks, most: usize) -> Result<(), Violation> {
         let mut left = most.min(wire.len());
         while left > 0 {
@@ -154,8 +165,7 @@ impl Pair {
 
     fn transmit(&mut self, from: usize) {
         self.now += Duration::from_nanos(1_001);
-        let End { link, wire, .. } = &mut self.ends[from];
-        link.poll_transmit(self.now, wire);
+        self.ends[from].transmit(self.now);
     }
 
     fn deliver(&mut self, from: usize, most: usize) {
@@ -403,7 +413,7 @@ fn a_peer_rolled_back_to_a_snapshot_cannot_resume_even_if_it_has_sent_as_many_fr
         let mut guest = End::new(Side::Guest, start);
         let id = guest.open().unwrap();
         guest.write(id, Lane::Data, 5);
-        guest.link.poll_transmit(now, &mut guest.wire);
+        guest.transmit(now);
         guest
     };
     let (mut original, mut restored) =
@@ -424,4 +434,13 @@ fn goodbye_follows_everything_that_was_written() {
     assert!(pair.ends[HOST].link.is_over());
     while pair.ends[HOST].read(id, Lane::Data, usize::MAX) {}
     assert_eq!(pair.ends[HOST].tally(id, Lane::Data).read, 20_000);
+}
+
+#[test]
+fn a_compressed_frame_cannot_unpack_to_more_than_a_frame() {
+    let (mut pair, mut wire) = (Pair::new(), Chunks::default());
+    let bomb = Frame { stamp: 0, body: Body::Data(StreamId(2), Lane::Data, vec![0; MAX_PAYLOAD + 1].into()) };
+    assert!(bomb.encode_deflated(&mut wire));
+    let refused = pair.ends[HOST].take(pair.now, &mut wire, usize::MAX);
+    assert_eq!(refused, Err(boxlink_protocol::frame::Error::BadDeflate.into()));
 }

@@ -12,6 +12,9 @@ use crate::folder::Folder;
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
+/// Variables about the shell or connection that started the guest, which no command shares.
+const OUR_OWN: [&str; 8] = ["TERM", "PWD", "OLDPWD", "SHLVL", "_", "SSH_CLIENT", "SSH_CONNECTION", "SSH_TTY"];
+
 /// For a terminal that the box has no description of.
 const FALLBACK_TERM: &str = "xterm-256color";
 
@@ -23,12 +26,15 @@ pub struct Environment(BTreeMap<OsString, OsString>);
 
 impl Environment {
     /// The guest's own variables, which are the image's, with what boxlink adds.
-    pub fn of_guest(folder: &Folder) -> Self {
+    pub fn of_guest(folder: &Folder, started_by_kernel: bool) -> Self {
         let mut environment = Self(BTreeMap::new());
         if let Ok(account) = Account::find(&geteuid().to_string()) {
             environment.log_in(&account);
         }
-        environment.0.extend(env::vars_os().filter(|(name, _)| name != "TERM" && name != "PWD"));
+        // The kernel gives its init a home of `/`, whatever root's really is.
+        let inherited =
+            |name: &OsString| !(OUR_OWN.iter().any(|own| name == own) || started_by_kernel && name == "HOME");
+        environment.0.extend(env::vars_os().filter(|(name, _)| inherited(name)));
         let mut path = folder.bin().into_os_string();
         path.extend([":".as_ref(), environment.get("PATH").unwrap_or(DEFAULT_PATH.as_ref())]);
         environment.set("PATH", path);

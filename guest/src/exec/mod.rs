@@ -19,8 +19,9 @@ use boxlink_protocol::session::{Control, Stream};
 pub use self::detached::attach;
 pub use self::environment::Environment;
 pub use self::family::descendants;
+pub use self::process::Process;
 pub use self::spawn::reap;
-pub use self::stdio::Output;
+pub use self::stdio::{Input, Output};
 pub use self::table::{Processes, Started};
 
 pub async fn serve(

@@ -3,6 +3,7 @@
 //! The server is a child, because orphans land here: each of the two can then wait for any of its
 //! children without taking a status that the other wants.
 
+mod machine;
 mod main_command;
 mod shutdown;
 
@@ -16,6 +17,7 @@ use nix::sys::prctl;
 use nix::sys::signal::{SigSet, Signal};
 use nix::unistd::{ForkResult, Pid, fork, getpid};
 
+pub use self::machine::Machine;
 use crate::exec::{Environment, reap};
 use crate::folder::Folder;
 use crate::server::{self, Listener};
@@ -50,7 +52,20 @@ impl Error {
 }
 
 /// Runs the guest and returns its exit status. It returns in the server's process too.
-pub fn run(options: &Serve) -> Result<u8, Error> {
+pub fn run(options: &Serve) -> u8 {
+    let (parent, machine) = (getpid(), Machine::claim());
+    let status = listen(options, parent, machine).unwrap_or_else(|error| {
+        crate::warn(&error);
+        error.status()
+    });
+    if let Some(machine) = machine.filter(|_| getpid() == parent) {
+        machine.halt(options.reboot);
+    }
+    status
+}
+
+fn listen(options: &Serve, parent: Pid, machine: Option<Machine>) -> Result<u8, Error> {
+    machine.inspect(|machine| machine.boot());
     take_signals_synchronously()?;
     keep_descriptors_from_children();
     // Commands may run as this same user, and must not be able to read the link out of us.
@@ -58,22 +73,27 @@ pub fn run(options: &Serve) -> Result<u8, Error> {
     prctl::set_child_subreaper(true)?;
 
     let listen = |source| Error::Listen { address: options.listen.to_string(), source };
-    let listener = Listener::bind(&options.listen).map_err(listen)?;
-    let parent = getpid();
-    let outcome = supervise(options, listener, parent);
+    let listener = Listener::bind(options).map_err(listen)?;
+    let outcome = supervise(options, listener, parent, machine);
     if getpid() == parent {
         options.listen.release();
     }
     outcome
 }
 
-fn supervise(options: &Serve, listener: Listener, parent: Pid) -> Result<u8, Error> {
+fn supervise(
+    options: &Serve,
+    listener: Listener,
+    parent: Pid,
+    machine: Option<Machine>,
+) -> Result<u8, Error> {
     let folder = Folder::claim(options.dir.as_deref()).map_err(Error::Folder)?;
     let agent = agent::listen(&folder).map_err(Error::Folder)?;
-    let environment = Environment::of_guest(&folder);
+    let environment = Environment::of_guest(&folder, machine.is_some());
     // SAFETY: no thread has been started, so the child may do anything.
     let ForkResult::Parent { child: server } = (unsafe { fork() })? else {
-        return Ok(server::run(server::Setup { parent, listener, agent, folder, environment }).map(|()| 0)?);
+        return Ok(server::run(server::Setup { parent, machine, listener, agent, folder, environment })
+            .map(|()| 0)?);
     };
     drop((listener, agent));
     let outcome = main_command::start(&options.command, &environment).and_then(|main| wait(server, main));
@@ -101,12 +121,11 @@ fn wait(server: Pid, main: Option<Pid>) -> Result<u8, Error> {
             // Being stopped and continued interrupts the wait, and the terminal's complaints are for us.
             _ if number < 0 => {}
             (Ok(Signal::SIGTTIN | Signal::SIGTTOU | Signal::SIGPIPE), _) => {}
+            // The host has asked the server for it.
+            (Ok(Signal::SIGPWR), _) => return Ok(0),
             // SAFETY: `kill` touches no memory, and a child's pid is its own until it is reaped.
             (_, Some(main)) => _ = unsafe { libc::kill(main.as_raw(), number) },
-            (
-                Ok(Signal::SIGTERM | Signal::SIGINT | Signal::SIGHUP | Signal::SIGQUIT | Signal::SIGPWR),
-                None,
-            ) => {
+            (Ok(Signal::SIGTERM | Signal::SIGINT | Signal::SIGHUP | Signal::SIGQUIT), None) => {
                 return Ok(0);
             }
             _ => {}

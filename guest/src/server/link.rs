@@ -35,7 +35,7 @@ pub async fn admit(guest: Arc<Guest>, mut connection: Connection) {
     if let (Ok(()), Some(driver)) = (handshake::send(&mut connection, &answer).await, driver)
         && let Disconnect::Violation(violation) = driver.run(connection).await
     {
-        super::warn(format_args!("the host broke the protocol: {violation}"));
+        crate::warn(format_args!("the host broke the protocol: {violation}"));
     }
 }
 
@@ -52,6 +52,7 @@ fn answer(guest: &Arc<Guest>, hello: Hello) -> Option<(Answer, Option<Driver>)> 
             return None;
         }
     }
+    guest.machine.inspect(|machine| machine.correct_clock(hello.time));
     let (release, arch) = (env!("CARGO_PKG_VERSION").into(), std::env::consts::ARCH.into());
     let info = GuestInfo { release, arch, time: os::wall_clock() };
     if let Some(known) = known {

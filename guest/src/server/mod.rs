@@ -3,27 +3,29 @@
 mod link;
 mod listen;
 
-use std::io::{self, Write};
+use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixListener;
 use std::sync::Arc;
 use std::time::Duration;
 
-use boxlink_protocol::message::HostRequest;
+use boxlink_protocol::message::{Failure, HostRequest};
 use boxlink_protocol::os;
 use boxlink_protocol::session::{Session, Stream};
 use nix::sys::prctl;
-use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signal::{SigSet, Signal, kill};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{Pid, getppid};
 use tokio::io::Interest;
 use tokio::sync::{Mutex, watch};
 use tokio::time::timeout;
 
+pub use self::link::admit;
 pub use self::listen::{Address, Listener};
 use crate::exec::{self, Environment, Processes};
 use crate::folder::Folder;
-use crate::{agent, files, tools};
+use crate::init::Machine;
+use crate::{agent, files, forward, ssh, tools};
 
 /// How long commands get to exit by themselves at shutdown.
 pub const GRACE: Duration = Duration::from_secs(3);
@@ -34,6 +36,7 @@ const FAREWELL: Duration = Duration::from_millis(500);
 /// What the parent prepared before the fork.
 pub struct Setup {
     pub parent: Pid,
+    pub machine: Option<Machine>,
     pub listener: Listener,
     pub agent: UnixListener,
     pub folder: Folder,
@@ -46,23 +49,36 @@ pub struct Guest {
     pub processes: Processes,
     /// Held while the tools layer works.
     pub tools: Mutex<()>,
+    parent: Pid,
+    machine: Option<Machine>,
     host: watch::Sender<Option<link::Host>>,
 }
 
 impl Guest {
+    /// The session, even if its link is broken for the moment.
+    pub fn host(&self) -> Option<Session> {
+        self.host.borrow().as_ref().map(|host| host.session.clone())
+    }
+
     /// The session, if the host is there now.
     pub fn connected_host(&self) -> Option<Session> {
-        self.host.borrow().as_ref().map(|host| host.session.clone()).filter(Session::is_connected)
+        self.host().filter(Session::is_connected)
     }
 }
 
 /// Serves until the parent says to stop, or dies.
 pub fn run(setup: Setup) -> io::Result<()> {
-    let Setup { parent, listener, agent, folder, environment } = setup;
+    let Setup { parent, machine, listener, agent, folder, environment } = setup;
     prctl::set_pdeathsig(Signal::SIGTERM)?;
     let processes = Processes::new(environment)?;
-    let guest =
-        Arc::new(Guest { folder, processes, tools: Mutex::default(), host: watch::Sender::default() });
+    let guest = Arc::new(Guest {
+        folder,
+        processes,
+        tools: Mutex::default(),
+        parent,
+        machine,
+        host: watch::Sender::default(),
+    });
     let runtime = os::runtime()?;
     let (stop, stopped) = tokio::sync::oneshot::channel();
     let outcome = runtime.block_on(async {
@@ -77,7 +93,7 @@ pub fn run(setup: Setup) -> io::Result<()> {
         };
         tokio::select! {
             outcome = serve => outcome,
-            failed = watch_signals(&guest, parent, stop) => failed,
+            failed = watch_signals(&guest, stop) => failed,
         }
     });
     runtime.shutdown_timeout(FAREWELL);
@@ -85,7 +101,7 @@ pub fn run(setup: Setup) -> io::Result<()> {
 }
 
 /// Reaps commands, and obeys a TERM from the parent only: `pkill` in the box is not meant for us.
-async fn watch_signals(guest: &Guest, parent: Pid, stop: tokio::sync::oneshot::Sender<()>) -> io::Result<()> {
+async fn watch_signals(guest: &Guest, stop: tokio::sync::oneshot::Sender<()>) -> io::Result<()> {
     let wanted = SigSet::from_iter([Signal::SIGCHLD, Signal::SIGTERM]);
     let signals = SignalFd::with_flags(&wanted, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;
     let readiness = os::register(signals.as_fd().try_clone_to_owned()?, Interest::READABLE)?;
@@ -95,7 +111,7 @@ async fn watch_signals(guest: &Guest, parent: Pid, stop: tokio::sync::oneshot::S
         while let Some(signal) = signals.read_signal()? {
             if signal.ssi_signo == Signal::SIGCHLD as u32 {
                 guest.processes.reap();
-            } else if signal.ssi_pid.cast_signed() == parent.as_raw() || getppid() != parent {
+            } else if signal.ssi_pid.cast_signed() == guest.parent.as_raw() || getppid() != guest.parent {
                 drop(stop.take());
             }
         }
@@ -127,14 +143,13 @@ async fn serve_stream(guest: Arc<Guest>, stream: Stream) {
         HostRequest::Signal(id, signal) => exec::signal(&guest.processes, id, signal, &mut control).await,
         HostRequest::ReceiveTree(destination) => files::receive(destination, &stream, &mut control).await,
         HostRequest::SendTree(sources) => files::send(sources, &stream).await,
+        HostRequest::Connect(port) => forward::connect(port, &stream).await,
+        HostRequest::Listen(port) => forward::listen(&guest, port, &stream, &mut control).await,
+        HostRequest::Ssh(base) => ssh::serve_on_link(guest, base, &stream, &mut control).await,
+        HostRequest::Shutdown => kill(guest.parent, Signal::SIGPWR).map_err(Failure::new),
         HostRequest::Tools(desired) => return tools::serve(guest, desired, stream, control).await,
     };
     if let Err(failure) = served {
         control.fail(failure).await;
     }
-}
-
-/// Unlike `eprintln!`, survives a stderr that nobody reads any more.
-fn warn(message: std::fmt::Arguments<'_>) {
-    let _ = writeln!(io::stderr(), "boxlink-guest: {message}");
 }

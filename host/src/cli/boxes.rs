@@ -3,11 +3,11 @@
 use std::ffi::OsString;
 
 use boxlink::settings::{AgentAccess, GithubAccess};
-use boxlink::{Address, BoxName, BoxOptions, Client, ErrorKind, Mount, Result, Sandbox, Workspace};
+use boxlink::{Address, BoxName, BoxOptions, Client, Error, ErrorKind, Mount, Result, Sandbox, Workspace};
 use clap::Args;
 
 use super::output::{self, Format};
-use super::{Status, WhichBox, foreground, variable};
+use super::{Status, WhichBox, foreground, prompt, variable};
 
 #[derive(Debug, Args)]
 struct Options {
@@ -23,6 +23,10 @@ struct Options {
     #[arg(long, ignore_case = true, value_name = "ACCESS")]
     ssh_agent: Option<AgentAccess>,
 
+    /// Run the box as a container of this image, with podman or docker
+    #[arg(long)]
+    image: Option<String>,
+
     /// Share a file or folder at the same path, read-only unless it ends in :rw
     #[arg(long, value_name = "PATH[:rw]")]
     mount: Vec<Mount>,
@@ -34,8 +38,8 @@ struct Options {
 
 impl From<Options> for BoxOptions {
     fn from(options: Options) -> Self {
-        let Options { workspace, github, ssh_agent, mount: mounts, env } = options;
-        Self { workspace, github, ssh_agent, mounts, env: env.into_iter().collect() }
+        let Options { workspace, github, ssh_agent, image, mount: mounts, env } = options;
+        Self { workspace, github, ssh_agent, image, mounts, env: env.into_iter().collect() }
     }
 }
 
@@ -108,8 +112,14 @@ pub struct Connect {
     /// What to call the box
     name: BoxName,
 
-    /// Where its guest listens: unix:PATH
+    /// unix:PATH, vsock:CID:PORT, hvsock:PATH:PORT, ssh://[USER@]HOST[:PORT], podman:NAME, docker:NAME,
+    /// or cmd:COMMAND for anything that runs its arguments in the box
+    #[allow(rustdoc::broken_intra_doc_links)]
     address: Address,
+
+    /// Trust an SSH server that is not yet known if its key has this fingerprint, instead of asking
+    #[arg(long, value_name = "FINGERPRINT")]
+    host_key: Vec<String>,
 
     #[command(flatten)]
     options: Options,
@@ -121,7 +131,30 @@ pub struct Connect {
 impl Connect {
     pub fn run(self, client: &Client) -> Status {
         let options = self.options.into();
-        announce(client, &client.connect(&self.name, &self.address, &options)?, &options, self.format)
+        loop {
+            let error = match client.connect(&self.name, &self.address, &options) {
+                Ok(sandbox) => return announce(client, &sandbox, &options, self.format),
+                Err(error) => error,
+            };
+            let Some(host) = error.unknown_host() else { return Err(error) };
+            let question =
+                format!("The key of {} is not known. It is {}.\nTrust it?", host.name, host.fingerprint);
+            match self
+                .host_key
+                .contains(&host.fingerprint)
+                .then_some(true)
+                .or_else(|| prompt::confirm(&question))
+            {
+                Some(true) => client.trust(host)?,
+                Some(false) => return Err(error),
+                None => {
+                    return Err(Error::failed(format_args!(
+                        "{error}; if that is right, add --host-key {}",
+                        host.fingerprint
+                    )));
+                }
+            }
+        }
     }
 }
 

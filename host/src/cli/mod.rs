@@ -6,9 +6,12 @@ mod cp;
 mod daemon;
 mod exec;
 mod foreground;
+mod forward;
 mod log;
 mod output;
 mod processes;
+mod prompt;
+mod ssh_config;
 mod terminal;
 mod tools;
 
@@ -26,7 +29,7 @@ const INCOMPLETE: u8 = 1;
 pub enum Cli {
     /// Make a box for one command or shell, and remove it afterwards
     Run(boxes::Run),
-    /// Create a local box, or start one that is stopped
+    /// Create a box, or start one that is stopped
     Up(boxes::Up),
     /// Adopt a sandbox that something else runs
     Connect(boxes::Connect),
@@ -52,6 +55,12 @@ pub enum Cli {
     Kill(processes::Kill),
     /// Copy files into or out of a box
     Cp(cp::Cp),
+    /// Join a port of the host to one in a box, or list and remove such forwards
+    Forward(forward::Forward),
+    /// Print or install the configuration that lets ssh, scp, rsync and editors reach NAME.box
+    SshConfig(ssh_config::SshConfig),
+    #[command(hide = true)]
+    SshProxy(ssh_config::SshProxy),
     /// Show the tools that boxlink looks after in a box
     Tools(tools::Tools),
     /// Show and change settings
@@ -81,6 +90,9 @@ impl Cli {
             Self::Wait(command) => command.run(client),
             Self::Kill(command) => command.run(client),
             Self::Cp(command) => command.run(client),
+            Self::Forward(command) => command.run(client),
+            Self::SshConfig(command) => command.run(client),
+            Self::SshProxy(command) => command.run(client),
             Self::Tools(command) => command.run(client),
             Self::Config(command) => command.run(client),
             Self::Log(command) => command.run(client),

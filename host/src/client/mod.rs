@@ -19,9 +19,9 @@ pub use self::daemon::DaemonStatus;
 pub use self::sandbox::{Sandbox, Transient};
 pub use self::stdio::{Stdio, Streams};
 use crate::audit::Log;
-use crate::rpc::{Call, Caller, Creation, Selector};
+use crate::rpc::{Call, Creation, Selector, Surroundings};
 use crate::settings::{Setting, SettingsFile};
-use crate::{Address, BoxInfo, BoxName, BoxOptions, Error, Home, Result};
+use crate::{Address, BoxInfo, BoxName, BoxOptions, Error, Home, Result, UnknownHost};
 
 /// The way in. It holds no connection, so it is cheap to clone and to share between threads.
 #[derive(Debug, Clone)]
@@ -52,7 +52,7 @@ impl Client {
         &self.home
     }
 
-    /// Creates a local box, or starts one that exists, and returns once it answers.
+    /// Creates a box, or starts one that exists, and returns once it answers.
     pub fn up(&self, name: &BoxName, options: &BoxOptions) -> Result<Sandbox> {
         Ok(self.create(Creation::Up(name.clone()), options)?.0)
     }
@@ -62,6 +62,11 @@ impl Client {
         Ok(self.create(Creation::Connect(name.clone(), address.clone()), options)?.0)
     }
 
+    /// Adds a server's key to the user's known hosts, after [`Error::unknown_host`] has named it.
+    pub fn trust(&self, host: &UnknownHost) -> Result<()> {
+        self.call(Call::Trust(host.clone()), &[])?.receive()
+    }
+
     /// Creates a box that is removed when the result is dropped, or this process dies.
     pub fn transient(&self, options: &BoxOptions) -> Result<Transient> {
         let (sandbox, connection) = self.create(Creation::Transient, options)?;
@@ -69,7 +74,7 @@ impl Client {
     }
 
     fn create(&self, creation: Creation, options: &BoxOptions) -> Result<(Sandbox, Connection)> {
-        let mut connection = self.call(Call::Create(creation, options.clone(), caller()), &[])?;
+        let mut connection = self.call(Call::Create(creation, options.clone(), Surroundings::here()), &[])?;
         let name: BoxName = connection.receive()?;
         Ok((self.sandbox(name.as_str()), connection))
     }
@@ -109,17 +114,12 @@ impl Client {
 
     fn configure(&self, scope: Option<&Sandbox>, key: &str, value: Option<Vec<String>>) -> Result<()> {
         let scope = scope.map(Sandbox::selector);
-        self.call(Call::Configure { scope, key: key.into(), value, caller: caller() }, &[])?.receive()
+        self.call(Call::Configure { scope, key: key.into(), value, caller: Surroundings::here() }, &[])?
+            .receive()
     }
 
     /// The log of decisions and of boxes' comings and goings, oldest first.
     pub fn log(&self) -> Log {
         Log::new(&self.home)
     }
-}
-
-fn caller() -> Caller {
-    let as_text = |path: &PathBuf| path.to_str().is_some();
-    let agent_socket = env::var_os("SSH_AUTH_SOCK").and_then(|path| std::path::absolute(path).ok());
-    Caller { folder: env::current_dir().ok().filter(as_text), agent_socket: agent_socket.filter(as_text) }
 }

@@ -6,7 +6,7 @@ use std::os::fd::BorrowedFd;
 
 use super::{Child, Client, Command, Connection, Copy, Streams};
 use crate::rpc::{BoxCall, Call, Selector};
-use crate::{Attach, BoxInfo, Process, ProcessId, Result, Signal, Tools};
+use crate::{Attach, BoxInfo, Forward, ForwardStatus, Process, ProcessId, Result, Signal, Tools};
 
 /// A box. One that boxlink owns is started by any call that needs it running.
 #[derive(Debug, Clone)]
@@ -73,6 +73,26 @@ impl Sandbox {
     /// Signals a command's process group. [`Signal::KILL`] ends its whole tree.
     pub fn signal(&self, id: ProcessId, signal: Signal) -> Result<()> {
         self.call(BoxCall::Signal(id, signal), &[])?.receive()
+    }
+
+    /// Joins stdin and stdout to an SSH server in the box, which asks for no key.
+    pub fn ssh_server(&self, streams: Streams) -> Result<Child> {
+        Child::start(self, streams.open()?, BoxCall::Ssh)
+    }
+
+    /// Adds a forward, which lasts until it is removed, and returns it with the port that it got.
+    pub fn forward(&self, forward: Forward) -> Result<Forward> {
+        self.call(BoxCall::AddForward(forward), &[])?.receive()
+    }
+
+    /// Removes a forward and ends its connections.
+    pub fn remove_forward(&self, forward: Forward) -> Result<()> {
+        self.call(BoxCall::RemoveForward(forward), &[])?.receive()
+    }
+
+    /// The box's forwards.
+    pub fn forwards(&self) -> Result<Vec<ForwardStatus>> {
+        self.call(BoxCall::Forwards, &[])?.receive()
     }
 
     /// The state of each tool.

@@ -9,7 +9,7 @@ use tokio::net::UnixStream;
 
 use super::boxes::Registry;
 use super::peer::Peer;
-use super::{copy, exec};
+use super::{copy, exec, forward, transport};
 
 pub async fn serve(registry: Arc<Registry>, socket: UnixStream) {
     let Ok(mut peer) = Peer::new(socket).await else { return };
@@ -42,6 +42,7 @@ async fn dispatch(registry: &Registry, peer: &mut Peer) -> Result<()> {
             let scope = scope.map(|selector| registry.find(&selector)).transpose()?;
             peer.to.send(registry.configure(scope.as_deref(), &key, value.as_deref(), &caller)).await;
         }
+        Call::Trust(host) => peer.to.send(transport::trust(&host)).await,
         Call::Box(selector, call) => dispatch_to_box(registry, &selector, call, peer).await?,
     }
     Ok(())
@@ -63,6 +64,10 @@ async fn dispatch_to_box(
         BoxCall::Remove { force } => peer.to.send(registry.remove(&sandbox, force).await).await,
         BoxCall::Exec(command) => exec::run(&sandbox, command, peer).await?,
         BoxCall::Attach(id, how) => exec::attach(&sandbox, id, how, peer).await?,
+        BoxCall::Ssh => exec::ssh_server(&sandbox, peer).await?,
+        BoxCall::Forwards => peer.to.send(Ok(forward::list(&sandbox))).await,
+        BoxCall::AddForward(ports) => peer.to.send(forward::add(&sandbox, ports).await).await,
+        BoxCall::RemoveForward(ports) => peer.to.send(forward::remove(&sandbox, ports)).await,
         BoxCall::Processes => {
             let mut processes: Vec<Process> = sandbox.ask(&HostRequest::Processes).await?;
             processes

@@ -36,6 +36,12 @@ pub async fn run(sandbox: &Managed, mut command: Exec, peer: &mut Peer) -> Resul
     relay(sandbox, HostRequest::Exec(command), OnBrokenPipe::TellCommand, peer).await
 }
 
+pub async fn ssh_server(sandbox: &Managed, peer: &mut Peer) -> Result<()> {
+    let mut base = Exec::default();
+    sandbox.add_defaults(&mut base);
+    relay(sandbox, HostRequest::Ssh(base), OnBrokenPipe::Leave, peer).await
+}
+
 pub async fn attach(sandbox: &Managed, id: ProcessId, how: Attach, peer: &mut Peer) -> Result<()> {
     relay(sandbox, HostRequest::Attach(id, how), OnBrokenPipe::Leave, peer).await
 }

@@ -6,6 +6,7 @@ mod calls;
 mod config;
 mod copy;
 mod exec;
+mod forward;
 mod guest_binary;
 mod known_hosts;
 mod peer;

@@ -56,6 +56,12 @@ impl Key {
             store: Store::One(|all, text| path(text).map(|value| all.guest_dir = Some(value))),
         },
         Self {
+            name: "image.engine",
+            help: "podman or docker, for --image; by default the first that is installed",
+            default: &[],
+            store: Store::One(|all, text| choice(text).map(|value| all.image_engine = Some(value))),
+        },
+        Self {
             name: "link.keepalive",
             help: "how often an idle link is checked; three times this in silence means that it broke",
             default: &["5s"],

@@ -29,6 +29,7 @@ pub struct Settings {
     pub gh_sha256: Option<Digest>,
     pub keepalive: Duration,
     pub resume_timeout: Duration,
+    pub image_engine: Option<crate::Engine>,
     pub guest_dir: Option<PathBuf>,
 }
 

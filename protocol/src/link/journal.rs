@@ -54,6 +54,11 @@ impl Journal {
         self.sent < self.frames.len()
     }
 
+    /// The number of the last frame handed to the current connection.
+    pub fn frames_sent(&self) -> u64 {
+        self.acknowledged.frames + self.sent as u64
+    }
+
     pub fn append(&mut self, frame: Frame) {
         self.cost += cost(&frame);
         self.frames.push_back(frame);

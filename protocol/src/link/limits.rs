@@ -25,7 +25,7 @@ pub const MAX_UNACKNOWLEDGED: usize = 16 << 20;
 pub const FRAME_COST: usize = 64;
 
 /// A receiver acknowledges after this much at the latest.
-pub const ACKNOWLEDGE_EVERY: usize = 1 << 20;
+pub const ACKNOWLEDGE_EVERY: usize = 512 << 10;
 
 /// A lane with no more than this queued goes ahead of bulk.
 pub const SMALL_WRITE: usize = 8 << 10;

@@ -7,6 +7,7 @@ mod inbound;
 mod journal;
 pub mod limits;
 mod outbound;
+mod pace;
 mod streams;
 
 use std::time::{Duration, Instant};
@@ -16,8 +17,8 @@ use bytes::Bytes;
 use self::journal::Journal;
 pub use self::journal::{Diverged, Mark};
 use self::limits::{ACKNOWLEDGE_EVERY, MAX_GUEST_STREAMS, MAX_HOST_STREAMS, SILENT_INTERVALS};
+pub use self::pace::Pace;
 pub use self::streams::Streams;
-use crate::chunks::Chunks;
 use crate::frame::{self, Body, Frame, Lane, MAX_PAYLOAD, StreamId};
 
 /// Which end of a link this is.
@@ -111,6 +112,7 @@ struct Connection {
     last_spoke: Instant,
     /// The cost of the frames received since the last acknowledgement.
     unacknowledged: usize,
+    pace: Pace,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -156,6 +158,11 @@ impl Link {
         self.journal.cost()
     }
 
+    /// What is known of the connection's speed.
+    pub fn pace(&self) -> Pace {
+        self.connection.as_ref().map(|connection| connection.pace).unwrap_or_default()
+    }
+
     /// Whether there is a connection.
     pub fn is_connected(&self) -> bool {
         self.connection.is_some()
@@ -176,7 +183,13 @@ impl Link {
     /// Starts on a new connection, to a peer that has received up to `peer`.
     pub fn handle_connect(&mut self, now: Instant, peer: Mark, keepalive: Duration) -> Result<(), Diverged> {
         self.journal.rewind(peer)?;
-        self.connection = Some(Connection { keepalive, last_heard: now, last_spoke: now, unacknowledged: 0 });
+        self.connection = Some(Connection {
+            keepalive,
+            last_heard: now,
+            last_spoke: now,
+            unacknowledged: 0,
+            pace: Pace::default(),
+        });
         Ok(())
     }
 
@@ -191,7 +204,16 @@ impl Link {
         connection.last_heard = now;
         while let Some(frame) = input.next_frame()? {
             match frame.body {
-                Body::Ack(frames) => self.journal.handle_ack(frames)?,
+                Body::Ack(frames) => {
+                    let before = self.journal.cost();
+                    self.journal.handle_ack(frames)?;
+                    connection.pace.handle_ack(
+                        now,
+                        frames,
+                        before - self.journal.cost(),
+                        self.journal.cost(),
+                    );
+                }
                 Body::Goodbye => self.phase = Phase::Over,
                 _ => {
                     self.received.pass(&frame);
@@ -230,7 +252,7 @@ impl Link {
     ///
     /// Call it when the last batch has been written: what is still in the link can be overtaken by
     /// small messages, and what is in `out` cannot.
-    pub fn poll_transmit(&mut self, now: Instant, out: &mut Chunks) {
+    pub fn poll_transmit(&mut self, now: Instant, out: &mut Vec<Frame>) {
         if self.connection.is_none() || self.is_over() {
             return;
         }
@@ -238,22 +260,27 @@ impl Link {
         if !self.journal.has_unsent() {
             self.number_next_batch(now);
         }
-        while out.len() - start < 2 * MAX_PAYLOAD
+        let mut cost = 0;
+        while cost < 2 * MAX_PAYLOAD
             && let Some(frame) = self.journal.next_unsent()
         {
-            frame.encode(out);
+            cost += journal::cost(frame);
+            out.push(frame.clone());
         }
         let drained = !(self.journal.has_unsent() || self.streams.has_urgent() || self.streams.has_bulk());
         let Some(connection) = &mut self.connection else { return };
+        if out.len() > start {
+            connection.pace.handle_sent(now, self.journal.frames_sent(), self.journal.cost());
+        }
         let rides_along = out.len() > start && connection.unacknowledged > 0;
         if rides_along || connection.unacknowledged >= ACKNOWLEDGE_EVERY || now >= connection.next_keepalive()
         {
             connection.unacknowledged = 0;
-            Frame { stamp: 0, body: Body::Ack(self.received.frames) }.encode(out);
+            out.push(Frame { stamp: 0, body: Body::Ack(self.received.frames) });
         }
         if self.phase == Phase::Leaving && drained {
             self.phase = Phase::Over;
-            Frame { stamp: 0, body: Body::Goodbye }.encode(out);
+            out.push(Frame { stamp: 0, body: Body::Goodbye });
         }
         if out.len() > start {
             connection.last_spoke = now;

@@ -29,6 +29,14 @@ pub enum HostRequest {
     SendTree(tree::Sources),
     /// Bring the tools to this state. Replies are [`tools::Event`]s.
     Tools(tools::Desired),
+    /// Connect the data lane to this loopback port. The only reply is a failure.
+    Connect(u16),
+    /// Listen on this loopback port for as long as the stream lasts. The reply is empty.
+    Listen(u16),
+    /// Be an SSH server on the data lane, with this as the start of each command. The reply is an exit.
+    Ssh(Exec),
+    /// Shut down. There is no reply but the link's goodbye.
+    Shutdown,
 }
 
 /// What the guest asks of the host.
@@ -36,6 +44,8 @@ pub enum HostRequest {
 pub enum GuestRequest {
     /// The data lane carries one ssh-agent client's connection.
     Agent,
+    /// The data lane carries a connection to this port, which the host asked the guest to listen on.
+    Accepted(u16),
 }
 
 impl Message for HostRequest {

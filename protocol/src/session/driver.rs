@@ -9,6 +9,7 @@ use std::time::Instant;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::Sleep;
 
+use super::squeeze::Squeezer;
 use super::{Session, State};
 use crate::chunks::Chunks;
 use crate::frame::Decoder;
@@ -56,11 +57,13 @@ pub struct Driver {
     input: Decoder,
     output: Chunks,
     unflushed: bool,
+    squeezer: Squeezer,
 }
 
 impl Driver {
     pub(super) fn new(session: Session, generation: u64) -> Self {
-        Self { session, generation, input: Decoder::default(), output: Chunks::default(), unflushed: false }
+        let (input, output, squeezer) = Default::default();
+        Self { session, generation, input, output, unflushed: false, squeezer }
     }
 
     /// Serves the session until the connection ends.
@@ -125,10 +128,12 @@ impl Driver {
     /// Says whether anything was written, or is ready to be.
     fn write(&mut self, cx: &mut Context<'_>, connection: &mut Connection) -> Result<bool, Disconnect> {
         if self.output.is_empty() {
-            let more = Self::with(&self.session, self.generation, |state| {
-                state.link.poll_transmit(Instant::now(), &mut self.output);
-                state.link.wants_to_transmit() && !state.link.is_over()
+            let mut frames = Vec::new();
+            let (more, pace) = Self::with(&self.session, self.generation, |state| {
+                state.link.poll_transmit(Instant::now(), &mut frames);
+                (state.link.wants_to_transmit() && !state.link.is_over(), state.link.pace())
             })?;
+            frames.iter().for_each(|frame| self.squeezer.encode(frame, &pace, &mut self.output));
             if self.output.is_empty() {
                 self.unflushed = self.unflushed && pin!(connection.flush()).poll(cx)?.is_pending();
                 return Ok(more);

@@ -1,6 +1,7 @@
 //! Drives a [`Link`] with tokio, and gives its streams handles that can be awaited.
 
 mod driver;
+mod squeeze;
 mod stream;
 
 use std::collections::{BTreeMap, VecDeque};

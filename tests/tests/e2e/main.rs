@@ -12,5 +12,7 @@ mod exec;
 mod guest;
 mod library;
 mod settings;
+mod ssh_client;
+mod ssh_server;
 mod terminal;
 mod tools;

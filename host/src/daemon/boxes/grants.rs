@@ -5,7 +5,7 @@
 use std::path::PathBuf;
 
 use boxlink::audit::Entry;
-use boxlink::rpc::Caller;
+use boxlink::rpc::Surroundings;
 use boxlink::settings::{Key, Source};
 use boxlink::{BoxOptions, Result};
 use serde::{Deserialize, Serialize};
@@ -36,15 +36,13 @@ impl Registry {
         &self,
         record: &Record,
         options: &BoxOptions,
-        caller: &Caller,
+        caller: &Surroundings,
     ) -> Option<PathBuf> {
         match options.ssh_agent {
-            Some(_) => caller.agent_socket.clone(),
-            None => record
-                .agent_socket
-                .clone()
-                .or_else(|| self.user_agent())
-                .or_else(|| caller.agent_socket.clone()),
+            Some(_) => caller.agent_socket(),
+            None => {
+                record.agent_socket.clone().or_else(|| self.user_agent()).or_else(|| caller.agent_socket())
+            }
         }
     }
 
@@ -62,13 +60,13 @@ impl Registry {
         scope: Option<&Managed>,
         key: &str,
         value: Option<&[String]>,
-        caller: &Caller,
+        caller: &Surroundings,
     ) -> Result<()> {
         self.write(scope, key, value)?;
         if !key.eq_ignore_ascii_case(AGENT_KEY) {
             return Ok(());
         }
-        let granted = value.and(caller.agent_socket.clone());
+        let granted = value.and(caller.agent_socket());
         if let Some(sandbox) = scope {
             let socket = if value.is_some() { granted } else { self.user_agent() };
             return sandbox.amend(|record| record.agent_socket = socket);

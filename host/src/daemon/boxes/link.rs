@@ -1,7 +1,6 @@
 //! Keeps a box's link up: dials, shakes hands, resumes, and gives up on a session when it must.
 
 use std::future::pending;
-use std::io;
 use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,17 +13,22 @@ use boxlink_protocol::message::GuestRequest;
 use boxlink_protocol::os;
 use boxlink_protocol::session::{Connection, Disconnect, Driver, Session, Stream};
 use tokio::sync::{Notify, watch};
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Instant, sleep_until, timeout};
 
 use super::Managed;
-use crate::daemon::{agent, transport};
+use crate::daemon::transport::{Dial, Reached, Unreached};
+use crate::daemon::{agent, forward};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The pause between attempts doubles from the first to the last. A call that needs the box cuts it short.
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
+const PAUSE_FOR_NEW_CALL: Duration = Duration::from_millis(100);
 const PAUSE_WHILE_AWAITED: Duration = Duration::from_secs(1);
-const LAST_PAUSE: Duration = Duration::from_secs(10);
+const LAST_PAUSE: Duration = Duration::from_secs(30);
+
+/// Servers ban clients that keep failing to log in.
+const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(600);
 
 /// How long a new call waits for a box that does not answer. Calls in progress wait for `link.resume_timeout`.
 const NEW_CALL_PATIENCE: Duration = Duration::from_secs(3);
@@ -40,13 +44,12 @@ enum State {
     #[default]
     Stopped,
     /// `failure` is `None` until an attempt has ended. `waiting` is the session that could still resume.
-    Dialling {
-        failure: Option<String>,
-        waiting: Option<Session>,
-    },
+    Dialling { failure: Option<Unreached>, waiting: Option<Session> },
     Up {
         session: Session,
         arch: String,
+        /// Whether the guest was put there by us, through a shell or a container engine.
+        planted: bool,
         remark: Option<String>,
     },
 }
@@ -56,7 +59,7 @@ pub enum Unavailable {
     #[error("it stopped")]
     Stopped,
     #[error("{0}")]
-    Failed(String),
+    Failed(Unreached),
 }
 
 /// Where a box's link stands.
@@ -79,11 +82,19 @@ impl Link {
         }
     }
 
+    pub fn started_the_guest(&self) -> bool {
+        matches!(*self.state.borrow(), State::Up { planted: true, .. })
+    }
+
     pub fn describe(&self) -> (BoxState, Option<String>) {
         match self.state.borrow().clone() {
             State::Stopped => (BoxState::Stopped, None),
-            State::Dialling { failure, waiting: Some(_) } => (BoxState::Reconnecting, failure),
-            State::Dialling { failure, waiting: None } => (BoxState::Unreachable, failure),
+            State::Dialling { failure, waiting: Some(_) } => {
+                (BoxState::Reconnecting, failure.map(|why| why.to_string()))
+            }
+            State::Dialling { failure, waiting: None } => {
+                (BoxState::Unreachable, failure.map(|why| why.to_string()))
+            }
             State::Up { remark, .. } => (BoxState::Running, remark),
         }
     }
@@ -101,23 +112,26 @@ impl Link {
             .await;
     }
 
-    pub(super) async fn session(&self) -> Result<Session, Unavailable> {
+    /// Waits a little for a link that is down, unless only the user can mend it.
+    pub async fn session(&self) -> Result<Session, Unavailable> {
         let mut state = self.state.subscribe();
-        let deadline = Instant::now() + NEW_CALL_PATIENCE;
+        let (deadline, mut is_fresh) = (Instant::now() + NEW_CALL_PATIENCE, false);
         loop {
             match &*state.borrow_and_update() {
                 State::Up { session, .. } if !session.is_lost() => return Ok(session.clone()),
                 State::Stopped => return Err(Unavailable::Stopped),
-                State::Dialling { failure: Some(why), .. } if Instant::now() >= deadline => {
+                State::Dialling { failure: Some(why), .. }
+                    if is_fresh && (why.is_lasting() || Instant::now() >= deadline) =>
+                {
                     return Err(Unavailable::Failed(why.clone()));
                 }
-                _ => self.hurry.notify_waiters(),
+                _ => {}
             }
-            // Each attempt ends in a change, and within its own time limit.
-            let _ = state.changed().await;
-            if matches!(*state.borrow(), State::Dialling { .. }) {
-                let _ = timeout(FIRST_PAUSE * 10, state.clone().changed()).await;
+            // Each attempt ends in a change, within its own time limit.
+            while timeout(PAUSE_FOR_NEW_CALL, state.changed()).await.is_err() {
+                self.hurry.notify_waiters();
             }
+            is_fresh = true;
         }
     }
 
@@ -135,18 +149,13 @@ impl Link {
     }
 }
 
-#[derive(Debug, thiserror::Error)]
-enum Failure {
-    #[error("{}", os::reason(.0))]
-    Dial(io::Error),
-    #[error(transparent)]
-    Handshake(#[from] handshake::Error),
-    #[error("no answer to the handshake within {HANDSHAKE_TIMEOUT:?}")]
-    Timeout,
-    #[error("its guest belongs to the box {0:.60?}")]
-    OtherBox(String),
-    #[error("its guest has lost track of the link")]
-    Diverged,
+impl From<handshake::Error> for Unreached {
+    fn from(error: handshake::Error) -> Self {
+        match error {
+            handshake::Error::NotBoxlink | handshake::Error::Version(_) => Self::Refused(error.to_string()),
+            _ => Self::Failed(error.to_string()),
+        }
+    }
 }
 
 /// A session, and when it is given up if its link stays broken.
@@ -182,34 +191,44 @@ pub async fn maintain(sandbox: Arc<Managed>, adopt: bool) {
             Ok((driver, connection)) => {
                 // The driver is a task of its own, so that it can still say goodbye once this one is dropped.
                 let end = tokio::spawn(driver.run(connection)).await.unwrap_or(Disconnect::Closed);
-                pause = if matches!(end, Disconnect::Violation(_)) { LAST_PAUSE } else { FIRST_PAUSE };
+                // A guest that broke the protocol, or said goodbye, is not one to hurry back to.
+                pause = if matches!(end, Disconnect::Closed | Disconnect::Broken(_) | Disconnect::Silent(_)) {
+                    FIRST_PAUSE
+                } else {
+                    pause
+                };
                 dialer.broke(&end);
-                end.to_string()
+                Unreached::Failed(end.to_string())
             }
-            Err(Failure::Dial(error))
-                if sandbox.record().is_owned() && transport::means_not_running(&error) =>
-            {
+            Err(Unreached::Absent(_)) if sandbox.record().is_owned() => {
                 dialer.give_up("it stopped");
                 sandbox.link.state.send_replace(State::Stopped);
                 return;
             }
-            Err(failure) => failure.to_string(),
+            Err(failure) => failure,
         };
         let waiting = dialer.current.as_ref().map(|current| current.session.clone());
         let longest = if waiting.is_some() { PAUSE_WHILE_AWAITED } else { LAST_PAUSE };
+        let rest =
+            if failure.is_lasting() && waiting.is_none() { PAUSE_AFTER_REFUSAL } else { pause.min(longest) };
         sandbox.link.state.send_replace(State::Dialling { failure: Some(failure), waiting });
-        let _ = timeout(pause.min(longest), sandbox.link.hurry.notified()).await;
-        sleep(FIRST_PAUSE / 10).await;
+        let _ = timeout(rest, sandbox.link.hurry.notified()).await;
         pause = (pause * 2).min(LAST_PAUSE);
     }
 }
 
 impl Dialer {
-    async fn connect(&mut self, settings: &Settings) -> Result<(Driver, Connection), Failure> {
-        let mut connection = transport::dial(&self.sandbox.address()).await.map_err(Failure::Dial)?;
+    async fn connect(&mut self, settings: &Settings) -> Result<(Driver, Connection), Unreached> {
+        let record = self.sandbox.record().clone();
+        let dial =
+            Dial { id: record.id, settings, surroundings: &record.surroundings, owned: record.is_owned() };
+        let (mut connection, planted) = match dial.connect(&self.sandbox.address()).await? {
+            Reached::Listening(connection) => (connection, false),
+            Reached::Planted(connection) => (connection, true),
+        };
         self.attempt.number += 1;
         let hello = Hello {
-            identity: Identity { id: self.sandbox.record().id, name: self.sandbox.name.to_string() },
+            identity: Identity { id: record.id, name: self.sandbox.name.to_string() },
             adopt: self.adopt,
             attempt: self.attempt,
             resume: self.current.as_ref().map(|current| (current.started_by, current.session.received())),
@@ -220,27 +239,33 @@ impl Dialer {
             handshake::send(&mut connection, &hello).await?;
             handshake::receive(&mut connection).await
         };
-        let (guest, mark) =
-            match timeout(HANDSHAKE_TIMEOUT, exchange).await.map_err(|_| Failure::Timeout)?? {
-                Answer::OtherBox(name) => return Err(Failure::OtherBox(name)),
-                Answer::Resumed(guest, mark) => (guest, mark),
-                Answer::Fresh(guest) => {
-                    self.give_up("its guest was restarted");
-                    let session = Session::new(Side::Host);
-                    tokio::spawn(serve_guest(self.sandbox.clone(), session.clone()));
-                    self.current =
-                        Some(Current { started_by: self.attempt, session, give_up_at: Instant::now() });
-                    (guest, Mark::default())
-                }
-            };
-        let session = self.current.as_ref().ok_or(Failure::Diverged)?.session.clone();
+        let silent =
+            |_| Unreached::Failed(format!("no answer to the handshake within {HANDSHAKE_TIMEOUT:?}"));
+        let diverged = || Unreached::Failed("its guest has lost track of the link".into());
+        let (guest, mark) = match timeout(HANDSHAKE_TIMEOUT, exchange).await.map_err(silent)?? {
+            Answer::OtherBox(name) => {
+                return Err(Unreached::Failed(format!("its guest belongs to the box {name:.60?}")));
+            }
+            Answer::Resumed(guest, mark) => (guest, mark),
+            Answer::Fresh(guest) => {
+                self.give_up("its guest was restarted");
+                let session = Session::new(Side::Host);
+                tokio::spawn(serve_guest(self.sandbox.clone(), session.clone()));
+                tokio::spawn(forward::restore_in_box(self.sandbox.clone(), session.clone()));
+                self.current =
+                    Some(Current { started_by: self.attempt, session, give_up_at: Instant::now() });
+                (guest, Mark::default())
+            }
+        };
+        let session = self.current.as_ref().ok_or_else(diverged)?.session.clone();
         let Ok(driver) = session.resume(mark, settings.keepalive) else {
             self.give_up("it was restored to an earlier state");
-            return Err(Failure::Diverged);
+            return Err(diverged());
         };
         self.adopt = false;
         self.sandbox.link.state.send_replace(State::Up {
             session,
+            planted,
             remark: remark_on(&guest),
             arch: guest.arch,
         });
@@ -263,10 +288,10 @@ impl Dialer {
         if let Some(current) = self.current.take() {
             current.session.lose(reason);
             self.sandbox.note("link.lost", reason);
-            self.sandbox
-                .link
-                .state
-                .send_replace(State::Dialling { failure: Some(reason.into()), waiting: None });
+            self.sandbox.link.state.send_replace(State::Dialling {
+                failure: Some(Unreached::Failed(reason.into())),
+                waiting: None,
+            });
         }
     }
 }
@@ -282,8 +307,10 @@ async fn serve_guest(sandbox: Arc<Managed>, session: Session) {
     while let Ok(stream) = session.accept().await {
         let sandbox = sandbox.clone();
         tokio::spawn(async move {
-            match stream.control().request().await {
+            let request = stream.control().request().await;
+            match request {
                 Some(GuestRequest::Agent) => agent::serve(&sandbox, &stream).await,
+                Some(GuestRequest::Accepted(port)) => forward::carry_out(&sandbox, port, stream),
                 None => {}
             }
         });

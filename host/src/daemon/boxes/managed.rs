@@ -2,26 +2,36 @@
 
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
+use std::time::Duration;
 
 use boxlink::audit::Entry;
 use boxlink::{Address, BoxInfo, BoxName, Error, Result, printable};
 use boxlink_protocol::codec::Message;
 use boxlink_protocol::message::exec::Exec;
-use boxlink_protocol::message::{HostRequest, Reply};
+use boxlink_protocol::message::{HostRequest, Reply, tools as tools_message};
 use boxlink_protocol::session::Session;
 use tokio::process::Command;
 use tokio::task::JoinSet;
+use tokio::time::timeout;
 
 use super::link::{self, Link, Unavailable};
 use super::record::{Kind, Record};
-use super::{layout, local, mounts};
+use super::{image, layout, local, mounts};
+use crate::daemon::forward::Forwards;
+use crate::daemon::transport::Unreached;
+use crate::daemon::transport::container::Cli;
 use crate::daemon::{Context, lock, stored, tools};
+
+/// How long an adopted box gets to take its tools out when it is removed, without and with force.
+const TIDY_PATIENCE: Duration = Duration::from_secs(60);
+const TIDY_BRIEFLY: Duration = Duration::from_secs(2);
 
 pub struct Managed {
     pub name: BoxName,
     pub context: Arc<Context>,
     pub link: Link,
     pub tools: tools::Progress,
+    pub forwards: Forwards,
     me: Weak<Self>,
     record: Mutex<Record>,
     /// Held while the box is started, stopped or deleted.
@@ -43,6 +53,7 @@ impl Managed {
             context,
             link: Link::default(),
             tools: tools::Progress::default(),
+            forwards: Forwards::default(),
             me: me.clone(),
             record: Mutex::new(record),
             life: tokio::sync::Mutex::new(Life::Exists),
@@ -75,8 +86,12 @@ impl Managed {
     }
 
     pub fn address(&self) -> Address {
-        match &self.record().kind {
+        let record = self.record();
+        match &record.kind {
             Kind::Local { .. } => Address::Unix(self.folder().join(layout::SOCKET)),
+            Kind::Image { engine, .. } => {
+                Address::Container(*engine, image::container_name(&self.name, record.id))
+            }
             Kind::Adopted { address, .. } => address.clone(),
         }
     }
@@ -91,6 +106,7 @@ impl Managed {
             detail: detail.map(|detail| printable(&detail).into_owned()),
             address: match &record.kind {
                 Kind::Local { .. } => "local".into(),
+                Kind::Image { image, .. } => format!("image:{image}"),
                 Kind::Adopted { address, .. } => address.to_string(),
             },
             project: record.project.as_ref().map(|project| project.display().to_string()),
@@ -155,23 +171,35 @@ impl Managed {
     async fn start(&self) -> Result<()> {
         let record = self.record().clone();
         self.halt(false).await?;
-        let launched = match &record.kind {
+        mounts::check(&self.context, &self.name, &record, None)?;
+        let settings = self.context.config.last_valid(&self.name);
+        let mut launched = None;
+        match &record.kind {
             Kind::Local { mounts } => {
-                mounts::check(&self.context, &self.name, &record, None)?;
-                let settings = self.context.config.last_valid(&self.name);
-                Some(local::start(&self.folder(), &self.name, record.id, mounts, &settings)?)
+                launched = Some(local::start(&self.folder(), &self.name, record.id, mounts, &settings)?)
             }
-            Kind::Adopted { .. } => None,
-        };
+            Kind::Image { engine, image, mounts } => {
+                image::start(
+                    Cli(*engine, &record.surroundings),
+                    &self.name,
+                    record.id,
+                    image,
+                    mounts,
+                    &settings,
+                )
+                .await?;
+            }
+            Kind::Adopted { .. } => {}
+        }
         self.keep_linked(true);
-        match (self.link.session().await, launched) {
-            (Ok(_), _) => {
+        match self.link.session().await {
+            Ok(_) => {
                 self.note(if record.is_owned() { "box.start" } else { "box.connect" }, self.info().address)
             }
-            (Err(why), None) => return Err(self.unreachable(&why)),
-            (Err(why), Some(launched)) => {
+            Err(why) if !record.is_owned() => return Err(self.unreachable(why)),
+            Err(why) => {
                 self.halt(true).await?;
-                let why = launched.complaint().unwrap_or_else(|| why.to_string());
+                let why = launched.and_then(local::Launched::complaint).unwrap_or_else(|| why.to_string());
                 return Err(Error::failed(format_args!("box {} did not start: {why}", self.name)));
             }
         }
@@ -181,9 +209,19 @@ impl Managed {
     /// Stops the guest first, so that its commands' statuses still reach their clients.
     async fn halt(&self, force: bool) -> Result<()> {
         let record = self.record().clone();
-        if let Kind::Local { .. } = record.kind {
-            local::stop(&self.folder(), record.id, force).await.map_err(Error::cannot("stop the box"))?;
-        }
+        let stopped = match record.kind {
+            Kind::Local { .. } => local::stop(&self.folder(), record.id, force).await,
+            Kind::Image { engine, .. } => {
+                image::stop(
+                    Cli(engine, &record.surroundings),
+                    &image::container_name(&self.name, record.id),
+                    force,
+                )
+                .await
+            }
+            Kind::Adopted { .. } => Ok(()),
+        };
+        stopped.map_err(Error::cannot("stop the box"))?;
         self.disconnect(if record.is_owned() { "the box was stopped" } else { "the box was disconnected" })
             .await;
         Ok(())
@@ -204,35 +242,58 @@ impl Managed {
     /// Says whether it was this call that deleted the box.
     pub async fn destroy(&self, force: bool) -> Result<bool> {
         let Ok(mut life) = self.alive().await else { return Ok(false) };
+        let record = self.record().clone();
+        if !record.is_owned() {
+            let _ = timeout(if force { TIDY_BRIEFLY } else { TIDY_PATIENCE }, self.leave_as_found()).await;
+        }
         self.halt(force).await?;
+        if let Kind::Image { engine, .. } = record.kind {
+            let container = image::container_name(&self.name, record.id);
+            image::delete(Cli(engine, &record.surroundings), &container)
+                .await
+                .map_err(Error::cannot("delete the container"))?;
+        }
         delete(self.folder()).await?;
+        self.forwards.close_all();
         *life = Life::Deleted;
         Ok(true)
+    }
+
+    /// Takes the tools back out of a sandbox that is not ours, and stops a guest that we put there.
+    async fn leave_as_found(&self) -> Option<()> {
+        self.link.first_attempt().await;
+        let (session, _) = self.link.current()?;
+        // Otherwise the guest's goodbye would be answered by starting another.
+        *lock(&self.tasks) = JoinSet::new();
+        let (_stream, mut control) = session.open(&HostRequest::Tools(Vec::new())).await.ok()?;
+        let _ = control.receive::<Reply<tools_message::Event>>().await;
+        if self.link.started_the_guest() {
+            drop(session.open(&HostRequest::Shutdown).await);
+            session.lost().await;
+        }
+        Some(())
     }
 
     /// The box's session. A stopped box that we own is started, and a broken link is waited for briefly.
     pub async fn session(&self) -> Result<Session> {
         match self.link.session().await {
             Err(Unavailable::Stopped) if self.record().is_owned() => {}
-            other => return other.map_err(|why| self.unreachable(&why)),
+            other => return other.map_err(|why| self.unreachable(why)),
         }
         let _life = self.alive().await?;
         if !self.link.is_up() {
             self.start().await?;
         }
-        self.link.session().await.map_err(|why| self.unreachable(&why))
+        self.link.session().await.map_err(|why| self.unreachable(why))
     }
 
-    fn unreachable(&self, why: &Unavailable) -> Error {
+    fn unreachable(&self, why: Unavailable) -> Error {
         let name = &self.name;
-        match why {
-            Unavailable::Stopped => {
-                Error::failed(format_args!("box {name} is down; run `boxlink up {name}`"))
-            }
-            Unavailable::Failed(why) => {
-                Error::failed(format_args!("cannot reach box {name} at {}: {why}", self.address()))
-            }
-        }
+        let Unavailable::Failed(why) = why else {
+            return Error::failed(format_args!("box {name} is down; run `boxlink up {name}`"));
+        };
+        let error = Error::failed(format_args!("cannot reach box {name} at {}: {why}", self.address()));
+        if let Unreached::UnknownHost(host) = why { error.about(host) } else { error }
     }
 
     /// Makes a request that has one reply.

@@ -1,6 +1,7 @@
 //! The boxes that the daemon knows: finding, creating and removing them.
 
 mod grants;
+mod image;
 mod layout;
 mod link;
 #[cfg_attr(not(target_os = "linux"), path = "no_local.rs")]
@@ -15,7 +16,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use boxlink::audit::Entry;
-use boxlink::rpc::{Caller, Creation, Selector};
+use boxlink::rpc::{Creation, Selector, Surroundings};
 use boxlink::{BoxInfo, BoxName, BoxOptions, Error, ErrorKind, Result};
 use boxlink_protocol::handshake::Token;
 use tokio::task::JoinSet;
@@ -23,7 +24,7 @@ use tokio::task::JoinSet;
 pub use self::link::CloseOnDrop;
 pub use self::managed::Managed;
 use self::record::{Kind, Record};
-use super::{Context, lock, stored, warn};
+use super::{Context, forward, lock, stored, warn};
 
 /// How long a list waits for boxes that are being dialled for the first time.
 const SETTLE: Duration = Duration::from_secs(1);
@@ -43,6 +44,7 @@ impl Registry {
                 Ok(Some(record)) => {
                     let sandbox = Managed::new(context.clone(), name.clone(), record);
                     lock(&registry.boxes).insert(name, sandbox.clone());
+                    forward::restore_here(&sandbox);
                     sandbox.pick_up();
                 }
                 Ok(None) => {}
@@ -135,7 +137,7 @@ impl Registry {
         &self,
         creation: &Creation,
         options: BoxOptions,
-        caller: Caller,
+        caller: Surroundings,
     ) -> Result<Arc<Managed>> {
         self.context.config.file()?;
         let (name, kind) = match creation {
@@ -146,13 +148,18 @@ impl Registry {
             Creation::Transient => (self.unused_name(&caller), None),
         };
         let existing = lock(&self.boxes).get(&name).cloned();
-        let mut record = existing.as_ref().map(|sandbox| sandbox.record().clone()).unwrap_or_else(|| {
-            let kind = kind.clone().unwrap_or(Kind::Local { mounts: Vec::new() });
-            Record::new(kind, caller.folder.as_deref(), matches!(creation, Creation::Transient))
-        });
+        let mut record = match (&existing, &kind) {
+            (Some(sandbox), _) => sandbox.record().clone(),
+            (None, Some(kind)) => Record::new(kind.clone(), caller.clone(), false),
+            (None, None) => Record::new(
+                self.owned_kind(&name, &options, &caller)?,
+                caller.clone(),
+                matches!(creation, Creation::Transient),
+            ),
+        };
         match (&mut record.kind, kind) {
             (Kind::Adopted { down, .. }, None) => *down = false,
-            (old @ Kind::Adopted { .. }, Some(new)) => *old = new,
+            (old @ Kind::Adopted { .. }, Some(new)) => (*old, record.surroundings) = (new, caller.clone()),
             (_, Some(_)) => {
                 return Err(Error::failed(format_args!(
                     "{name} is a box that boxlink runs; choose another name"
@@ -162,7 +169,7 @@ impl Registry {
         }
         record.apply(&options)?;
         record.agent_socket = self.agent_for(&record, &options, &caller);
-        mounts::check(&self.context, &name, &record, caller.agent_socket.as_deref())?;
+        mounts::check(&self.context, &name, &record, caller.agent_socket().as_deref())?;
 
         let sandbox = existing.clone().map_or_else(|| self.insert(name, record.clone()), Ok)?;
         if let Err(error) = sandbox.up(record).await.and_then(|()| self.grant_options(&sandbox, &options)) {
@@ -174,7 +181,18 @@ impl Registry {
         Ok(sandbox)
     }
 
-    fn unused_name(&self, caller: &Caller) -> BoxName {
+    fn owned_kind(&self, name: &BoxName, options: &BoxOptions, caller: &Surroundings) -> Result<Kind> {
+        let mounts = options.mounts.clone();
+        let Some(image) = options.image.clone() else { return Ok(Kind::Local { mounts }) };
+        if image.is_empty() || image.starts_with('-') {
+            return Err(Error::usage(format_args!("{image:?} cannot name an image")));
+        }
+        let engine =
+            image::choose_engine(&self.context.config.settings(name)?, caller.variables.get("PATH"))?;
+        Ok(Kind::Image { engine, image, mounts })
+    }
+
+    fn unused_name(&self, caller: &Surroundings) -> BoxName {
         let project =
             caller.folder.as_deref().and_then(|folder| record::project_of(folder).file_name()?.to_str());
         loop {

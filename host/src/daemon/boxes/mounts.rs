@@ -14,7 +14,7 @@ fn resolved(path: &Path) -> PathBuf {
 }
 
 pub fn check(context: &Context, name: &BoxName, record: &Record, callers_agent: Option<&Path>) -> Result<()> {
-    let Kind::Local { mounts } = &record.kind else { return Ok(()) };
+    let (Kind::Local { mounts } | Kind::Image { mounts, .. }) = &record.kind else { return Ok(()) };
     if mounts.is_empty() {
         return Ok(());
     }

@@ -1,9 +1,10 @@
 //! What the host remembers about a box. The box can never write to it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use boxlink::{Address, BoxOptions, Error, Mount, Result, Workspace};
+use boxlink::rpc::Surroundings;
+use boxlink::{Address, BoxOptions, Engine, Error, Forward, Mount, Result, Workspace};
 use boxlink_protocol::handshake::Token;
 use serde::{Deserialize, Serialize};
 
@@ -19,6 +20,9 @@ pub struct Record {
     pub agent_socket: Option<PathBuf>,
     /// Whether the box goes when the command that made it does.
     pub transient: bool,
+    /// Those of the command that said how to reach the box.
+    pub surroundings: Surroundings,
+    pub forwards: BTreeSet<Forward>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -26,6 +30,8 @@ pub struct Record {
 pub enum Kind {
     /// A bubblewrap sandbox that boxlink starts and stops.
     Local { mounts: Vec<Mount> },
+    /// A container that boxlink starts and stops.
+    Image { engine: Engine, image: String, mounts: Vec<Mount> },
     /// A sandbox that something else runs. It is dialled unless `down` has disconnected it.
     Adopted { address: Address, down: bool },
 }
@@ -36,15 +42,17 @@ pub fn project_of(folder: &Path) -> &Path {
 }
 
 impl Record {
-    pub fn new(kind: Kind, folder: Option<&Path>, transient: bool) -> Self {
+    pub fn new(kind: Kind, surroundings: Surroundings, transient: bool) -> Self {
         Self {
             id: Token::random(),
             kind,
             workspace: Workspace::None,
             env: BTreeMap::new(),
-            project: folder.map(project_of).map(Into::into),
+            project: surroundings.folder.as_deref().map(project_of).map(Into::into),
             agent_socket: None,
             transient,
+            surroundings,
+            forwards: BTreeSet::new(),
         }
     }
 
@@ -59,9 +67,17 @@ impl Record {
         }
         self.env.extend(options.env.clone());
         self.workspace = options.workspace.unwrap_or(self.workspace);
+        let image = if let Kind::Image { image, .. } = &self.kind { Some(image) } else { None };
+        if options.image.is_some() && options.image.as_ref() != image {
+            return Err(Error::usage("--image works only on a new box that boxlink starts itself"));
+        }
         match &mut self.kind {
             _ if options.mounts.is_empty() => {}
             Kind::Local { mounts } => mounts.clone_from(&options.mounts),
+            Kind::Image { mounts, .. } if *mounts == options.mounts => {}
+            Kind::Image { .. } => {
+                return Err(Error::usage("a container's mounts cannot be changed; make another box"));
+            }
             Kind::Adopted { .. } => {
                 return Err(Error::usage("--mount works only on a box that boxlink starts itself"));
             }

@@ -1,0 +1,91 @@
+//! A box that boxlink starts from an image: a container with no network, and the guest as its PID 1.
+
+use std::io;
+
+use boxlink::settings::Settings;
+use boxlink::{BoxName, Engine, Error, Mount, Result};
+use boxlink_protocol::handshake::Token;
+
+use crate::daemon::guest_binary;
+use crate::daemon::transport::PLACED_GUEST;
+use crate::daemon::transport::container::Cli;
+
+/// Longer than the guest's own shutdown takes.
+const STOP_SECONDS: &str = "8";
+
+pub fn container_name(name: &BoxName, id: Token) -> String {
+    format!("boxlink-{name}-{id}")
+}
+
+/// The engine that the settings name, or else the first that is installed.
+pub fn choose_engine(settings: &Settings, path: Option<&String>) -> Result<Engine> {
+    let installed = |engine: &Engine| which::which_in(engine.to_string(), path, "/").is_ok();
+    let found =
+        settings.image_engine.or_else(|| [Engine::Podman, Engine::Docker].into_iter().find(installed));
+    found.ok_or_else(|| Error::failed("--image needs podman or docker, and neither is on PATH"))
+}
+
+fn volume(source: &std::path::Path, target: &std::path::Path, writable: bool) -> io::Result<String> {
+    let (source, target) = (source.display().to_string(), target.display().to_string());
+    if source.contains(':') || target.contains(':') {
+        return Err(io::Error::other(format!(
+            "a container cannot mount {target}, which has a colon in its path"
+        )));
+    }
+    Ok(format!("--volume={source}:{target}:{}", if writable { "rw" } else { "ro" }))
+}
+
+/// Starts the container, having made it if this is the first time. Its files last until it is deleted.
+pub async fn start(
+    cli: Cli<'_>,
+    name: &BoxName,
+    id: Token,
+    image: &str,
+    mounts: &[Mount],
+    settings: &Settings,
+) -> Result<()> {
+    let container = container_name(name, id);
+    let start = async {
+        if cli.is_running(&container).await?.is_none() {
+            let arch = match cli.arch_of(image).await {
+                Ok(arch) => arch,
+                Err(_) => cli.run(&["pull", "--quiet", image]).await.and(cli.arch_of(image).await)?,
+            };
+            let guest = guest_binary::find(settings, &arch).map_err(io::Error::other)?;
+            let mut volumes = vec![volume(&guest, PLACED_GUEST.as_ref(), false)?];
+            for mount in mounts {
+                volumes.push(volume(&mount.source, &mount.path, mount.writable)?);
+            }
+            let mut words =
+                vec!["create", "--name", &container, "--hostname", name.as_str(), "--network=none"];
+            words.extend([
+                "--init=false",
+                "--no-healthcheck",
+                "--stop-signal=SIGTERM",
+                "--entrypoint",
+                PLACED_GUEST,
+            ]);
+            // podman would copy the host's proxy settings in, passwords and all.
+            words.extend((cli.0 == Engine::Podman).then_some("--http-proxy=false"));
+            let listen = format!("--listen=bridge:{id}");
+            words.extend(volumes.iter().map(String::as_str).chain([image, "serve", &listen]));
+            cli.run(&words).await?;
+        }
+        cli.run(&["start", &container]).await.map(drop)
+    };
+    start.await.map_err(Error::cannot(format_args!("start box {name}")))
+}
+
+pub async fn stop(cli: Cli<'_>, container: &str, force: bool) -> io::Result<()> {
+    if cli.is_running(container).await? == Some(true) {
+        cli.run(&["stop", "-t", if force { "0" } else { STOP_SECONDS }, container]).await?;
+    }
+    Ok(())
+}
+
+pub async fn delete(cli: Cli<'_>, container: &str) -> io::Result<()> {
+    if cli.is_running(container).await?.is_some() {
+        cli.run(&["rm", "--force", "--volumes", container]).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,138 @@
+//! Port forwards. They are part of a box's record, so they come back with the box and with the daemon.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+use boxlink::{Error, Forward, ForwardStatus, Result};
+use boxlink_protocol::message::{HostRequest, Reply};
+use boxlink_protocol::session::{Session, Stream};
+use boxlink_protocol::tcp;
+use tokio::task::JoinSet;
+
+use super::boxes::Managed;
+use super::lock;
+
+/// What keeps one forward open. Dropping it closes the listener and every connection through it.
+enum Open {
+    Here {
+        _serving: JoinSet<()>,
+    },
+    /// The guest listens for as long as the stream lasts.
+    InBox {
+        _stream: Stream,
+        connections: JoinSet<()>,
+    },
+}
+
+/// The state of each of a box's forwards.
+#[derive(Default)]
+pub struct Forwards(Mutex<BTreeMap<Forward, Result<Open>>>);
+
+impl Forwards {
+    pub fn close_all(&self) {
+        lock(&self.0).clear();
+    }
+}
+
+fn listen_here(sandbox: &Arc<Managed>, forward: &mut Forward) -> Result<Open> {
+    let listener = tcp::Listener::bind(forward.host_port)
+        .map_err(Error::cannot(format_args!("listen on port {}", forward.host_port)))?;
+    forward.host_port = listener.port();
+    let (sandbox, port, mut serving) = (sandbox.clone(), forward.box_port, JoinSet::new());
+    serving.spawn(async move {
+        let mut connections = JoinSet::new();
+        loop {
+            tokio::select! {
+                socket = listener.accept() => drop(connections.spawn(carry_in(sandbox.clone(), port, socket))),
+                Some(_) = connections.join_next() => {}
+            }
+        }
+    });
+    Ok(Open::Here { _serving: serving })
+}
+
+/// A stopped box is not started for this: nothing in it would be listening.
+async fn carry_in(sandbox: Arc<Managed>, port: u16, socket: tokio::net::TcpStream) {
+    match async { sandbox.link.session().await.ok()?.open(&HostRequest::Connect(port)).await.ok() }.await {
+        Some((stream, _control)) => tcp::relay(socket, &stream).await,
+        None => tcp::reset(socket),
+    }
+}
+
+async fn listen_in_box(session: &Session, forward: Forward) -> Result<Open> {
+    let (stream, mut control) = session.open(&HostRequest::Listen(forward.box_port)).await?;
+    control.receive::<Reply<()>>().await??;
+    Ok(Open::InBox { _stream: stream, connections: JoinSet::new() })
+}
+
+/// Serves a connection that the guest accepted. The box names only a port of its own, never one of the host's.
+pub fn carry_out(sandbox: &Managed, box_port: u16, stream: Stream) {
+    for (forward, open) in lock(&sandbox.forwards.0).iter_mut() {
+        if let (true, Ok(Open::InBox { connections, .. })) = (forward.box_port == box_port, open) {
+            let (host_port, stream) = (forward.host_port, stream.clone());
+            while connections.try_join_next().is_some() {}
+            connections.spawn(async move {
+                if let Ok(socket) = tcp::connect(host_port).await {
+                    tcp::relay(socket, &stream).await;
+                }
+            });
+        }
+    }
+}
+
+/// Opens the host's listeners, when the daemon starts.
+pub fn restore_here(sandbox: &Arc<Managed>) {
+    let forwards = sandbox.record().forwards.clone();
+    for mut forward in forwards.into_iter().filter(|forward| !forward.reverse) {
+        let open = listen_here(sandbox, &mut forward);
+        lock(&sandbox.forwards.0).insert(forward, open);
+    }
+}
+
+/// Opens the guest's listeners, when a session starts.
+pub async fn restore_in_box(sandbox: Arc<Managed>, session: Session) {
+    let forwards = sandbox.record().forwards.clone();
+    for forward in forwards.into_iter().filter(|forward| forward.reverse) {
+        let open = listen_in_box(&session, forward).await;
+        if sandbox.record().forwards.contains(&forward) {
+            lock(&sandbox.forwards.0).insert(forward, open);
+        }
+    }
+}
+
+pub async fn add(sandbox: &Arc<Managed>, mut forward: Forward) -> Result<Forward> {
+    if forward.box_port == 0 || (forward.reverse && forward.host_port == 0) {
+        return Err(Error::usage("only the host's port of a plain forward can be 0, for any free one"));
+    }
+    let session = if forward.reverse { Some(sandbox.session().await?) } else { None };
+    if lock(&sandbox.forwards.0).get(&forward).is_some_and(Result::is_ok) {
+        return Ok(forward);
+    }
+    let open = match session {
+        Some(session) => listen_in_box(&session, forward).await?,
+        None => listen_here(sandbox, &mut forward)?,
+    };
+    sandbox.amend(|record| _ = record.forwards.insert(forward))?;
+    lock(&sandbox.forwards.0).insert(forward, Ok(open));
+    sandbox.note("forward.add", forward);
+    Ok(forward)
+}
+
+pub fn remove(sandbox: &Managed, forward: Forward) -> Result<()> {
+    if !sandbox.record().forwards.contains(&forward) {
+        return Err(Error::failed(format_args!(
+            "there is no forward {forward}; `boxlink forward {}` lists them",
+            sandbox.name
+        )));
+    }
+    sandbox.amend(|record| _ = record.forwards.remove(&forward))?;
+    lock(&sandbox.forwards.0).remove(&forward);
+    sandbox.note("forward.remove", forward);
+    Ok(())
+}
+
+pub fn list(sandbox: &Managed) -> Vec<ForwardStatus> {
+    let (forwards, open) = (sandbox.record().forwards.clone(), lock(&sandbox.forwards.0));
+    let problem = |forward| open.get(&forward)?.as_ref().err().map(ToString::to_string);
+    forwards.into_iter().map(|forward| ForwardStatus { forward, problem: problem(forward) }).collect()
+}

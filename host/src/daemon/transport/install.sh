@@ -1,0 +1,25 @@
+# Makes sure that the box has the guest with this digest, then becomes its bridge.
+# It is one compound command, so that the shell has read all of it before the guest's bytes follow.
+{
+    intact() {
+        [ -f "$1" ] || return 1
+        if command -v sha256sum >/dev/null; then
+            [ "$(sha256sum <"$1")" = "$digest  -" ] || return 1
+        fi
+        "$1" verify "$digest"
+    }
+    for folder in "${XDG_CACHE_HOME:-$HOME/.cache}/boxlink" "/var/tmp/boxlink-$(id -u)" "/tmp/boxlink-$(id -u)"; do
+        mkdir -p "$folder" 2>/dev/null && [ -O "$folder" ] && [ ! -L "$folder" ] && [ -w "$folder" ] || continue
+        guest=$folder/guest-$digest
+        if ! intact "$guest" 2>/dev/null; then
+            printf '\n%s\n' "$send"
+            { head -c "$size" >"$guest.$$" && chmod 755 "$guest.$$" && intact "$guest.$$" && mv -f "$guest.$$" "$guest"; } || {
+                rm -f "$guest.$$"
+                continue
+            }
+        fi
+        exec "$guest" bridge "$id"
+    done
+    echo "there is no folder in which the guest can be stored and run" >&2
+    exit 1
+}

@@ -1,0 +1,66 @@
+//! Compresses frames when the link is slow enough for that to save time, and never otherwise.
+
+use std::time::{Duration, Instant};
+
+use crate::chunks::Chunks;
+use crate::frame::Frame;
+use crate::link::Pace;
+
+/// Less than this is not worth the set-up.
+const SMALLEST: usize = 1 << 10;
+
+/// Until a rate has been measured, a peer that is this far away is taken to be on a slow link.
+const DISTANT: Duration = Duration::from_millis(5);
+
+/// Bytes per second, until this machine has been measured.
+const ASSUMED_SPEED: f64 = 150e6;
+
+/// Compression starts if it would take less than the first share of the time, and stops above the second.
+const START_BELOW: f64 = 0.25;
+const STOP_ABOVE: f64 = 0.6;
+
+/// After a frame that did not shrink, up to this many go untried.
+const LONGEST_PAUSE: u32 = 64;
+
+#[derive(Debug)]
+pub struct Squeezer {
+    on: bool,
+    speed: f64,
+    pause: u32,
+    untried: u32,
+}
+
+impl Default for Squeezer {
+    fn default() -> Self {
+        Self { on: false, speed: ASSUMED_SPEED, pause: 0, untried: 0 }
+    }
+}
+
+impl Squeezer {
+    pub fn encode(&mut self, frame: &Frame, pace: &Pace, out: &mut Chunks) {
+        if frame.data_len() < SMALLEST || !self.is_worth_trying(pace) {
+            return frame.encode(out);
+        }
+        let start = Instant::now();
+        if frame.encode_deflated(out) {
+            let speed = frame.data_len() as f64 / start.elapsed().as_secs_f64().max(1e-9);
+            // Large frames say more about the speed than small ones.
+            self.speed += (speed - self.speed) * (frame.data_len() as f64 / f64::from(1 << 20));
+            self.pause = 0;
+        } else {
+            frame.encode(out);
+            self.pause = (self.pause * 2 + 1).min(LONGEST_PAUSE);
+            self.untried = self.pause;
+        }
+    }
+
+    fn is_worth_trying(&mut self, pace: &Pace) -> bool {
+        self.on = match pace.rate {
+            Some(rate) => rate < self.speed * if self.on { STOP_ABOVE } else { START_BELOW },
+            None => pace.round_trip.is_some_and(|time| time >= DISTANT),
+        };
+        let paused = self.untried > 0;
+        self.untried = self.untried.saturating_sub(1);
+        self.on && !paused
+    }
+}

@@ -1,0 +1,1 @@
+//! Reaching a box through a stock sshd.
