@@ -93,6 +93,8 @@ impl Host {
         command.env_clear().current_dir(self.path("")).stdin(Stdio::null());
         command.env("PATH", format!("{}:/usr/sbin:/usr/bin:/sbin:/bin", self.programs.display()));
         command.env("HOME", self.root().join("home")).env("BOXLINK_HOME", self.root().join("boxlink"));
+        command.env("CONTAINERS_CONF", self.root().join("containers.conf"));
+        command.env("CONTAINERS_STORAGE_CONF", self.root().join("storage.conf"));
         command.env("LANG", "C.UTF-8").env("TERM", "xterm");
         if let Some(user) = self.user {
             command.uid(user).gid(user);
@@ -165,6 +167,16 @@ impl Host {
     /// The daemon's process id.
     pub fn daemon(&self) -> Pid {
         Pid::from_raw(self.json("boxlink daemon status --json")["pid"].as_i64().unwrap().try_into().unwrap())
+    }
+
+    /// The process id of a local box's PID 1.
+    pub fn local_init(&self, name: &str) -> String {
+        self.json(&format!("cat ../boxlink/state/boxes/{name}/sandbox.json"))["child-pid"].to_string()
+    }
+
+    /// The process id of the guest's server in a local box.
+    pub fn local_server(&self, name: &str) -> String {
+        self.ok(&format!("pgrep -P {} boxlink-guest", self.local_init(name)))
     }
 
     /// `kill -9` of the daemon.

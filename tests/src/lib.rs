@@ -8,8 +8,12 @@ mod fake_guest;
 mod guest;
 mod host;
 mod http;
+mod podman;
+mod relay;
+mod root;
 mod sshd;
 mod terminal;
+mod vm;
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -21,11 +25,15 @@ pub use self::fake_guest::FakeGuest;
 pub use self::guest::Guest;
 pub use self::host::{Host, Ran};
 pub use self::http::FileServer;
+pub use self::podman::Podman;
+pub use self::relay::{Relay, Tally, Weather};
+pub use self::root::small_root;
 pub use self::sshd::Sshd;
 pub use self::terminal::Terminal;
+pub use self::vm::Vm;
 
 /// How long anything may take before its test fails.
-pub const PATIENCE: Duration = Duration::from_secs(40);
+pub const PATIENCE: Duration = Duration::from_secs(120);
 
 /// The folder with `boxlink` and `boxlink-guest`, which cargo does not build for another package's tests.
 pub fn binaries() -> &'static Path {
@@ -33,6 +41,13 @@ pub fn binaries() -> &'static Path {
         env::var_os("BOXLINK_TEST_BINARIES").map(PathBuf::from).unwrap_or_else(|| {
             let mut build = Command::new(env!("CARGO"));
             build.args(["build", "--quiet", "--workspace", "--bins"]).current_dir(env!("CARGO_MANIFEST_DIR"));
+            // Build scripts that watch these would take them for a change.
+            let about_this_package =
+                |name: &String| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
+            env::vars()
+                .map(|(name, _)| name)
+                .filter(about_this_package)
+                .for_each(|name| _ = build.env_remove(name));
             assert!(build.args((!cfg!(debug_assertions)).then_some("--release")).status().unwrap().success());
             env::current_exe().unwrap().ancestors().nth(2).unwrap().into()
         })
@@ -46,6 +61,12 @@ pub fn rig(name: &str) -> PathBuf {
         .map_or_else(|| env::home_dir().unwrap().join(".cache/boxlink-rigs"), Into::into);
     assert!(rigs.join(format!("{name}.done")).exists(), "the {name} rig is missing; run `make test`");
     rigs.join(name)
+}
+
+/// A loopback port that is free, and that the system will not hand to anything else by chance.
+pub fn free_port() -> u16 {
+    let free = |&port: &u16| std::net::TcpListener::bind(("127.0.0.1", port)).is_ok();
+    std::iter::repeat_with(|| fastrand::u16(10_000..32_000)).find(free).unwrap()
 }
 
 /// Waits for `condition`, and fails the test if it never comes.

@@ -227,9 +227,8 @@ fn a_full_disk_keeps_the_old_file_and_leaves_nothing_else() {
 fn killing_either_end_part_way_keeps_the_old_file_and_leaves_nothing_else() {
     let host = Host::with_box();
     host.ok("head -c 9000000 /dev/zero >file; tar cf tar file; X b sh -c 'echo old >file'; mkfifo in");
-    let server =
-        "$(pgrep -P $(grep -o 'child-pid\": [0-9]*' ../boxlink/state/boxes/b/sandbox.json | cut -d' ' -f2))";
-    for victim in ["$!", "$(cat ../boxlink/state/daemon.lock)", server] {
+    let server = host.local_server("b");
+    for victim in ["$!", "$(cat ../boxlink/state/daemon.lock)", &server] {
         let writing = format!("ls -l /proc/{server}/fd | grep deleted");
         host.ok(&format!(
             "writing() {{ {writing}; }}; boxlink cp - b: <in 2>/dev/null & exec 3>in; head -c 5000000 tar >&3; retry writing

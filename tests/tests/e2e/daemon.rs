@@ -34,8 +34,7 @@ fn after_kill_9_it_picks_its_boxes_up_and_their_commands_are_not_taken_for_done(
     assert_eq!(host.ok("boxlink ls | awk 'NR > 1 { print $1, $2 }'"), "adopted running\nb running");
     host.ok("X b test -e /tmp/same-boot; X adopted true");
     host.until("X b sh -c '! pgrep sleep'");
-    let guest =
-        host.ok("grep -o 'child-pid\": [0-9]*' ../boxlink/state/boxes/b/sandbox.json | cut -d' ' -f2");
+    let guest = host.local_init("b");
     host.ok(&format!("kill -0 {guest}; boxlink down b; ! grep -a boxlink-guest /proc/{guest}/cmdline"));
 }
 

@@ -4,15 +4,20 @@
 
 mod agent;
 mod boxes;
+mod conformance;
+mod containers;
 mod copy;
 mod copy_hostile;
 mod daemon;
 mod detached;
 mod exec;
+mod forward;
 mod guest;
 mod library;
+mod resumption;
 mod settings;
 mod ssh_client;
 mod ssh_server;
 mod terminal;
 mod tools;
+mod vm;

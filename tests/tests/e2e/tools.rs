@@ -3,7 +3,7 @@
 use boxlink_tests::{FileServer, Guest, Host, rig};
 
 /// Serves a stand-in release of gh, and points the settings at it.
-fn gh_mirror(host: &Host) -> FileServer {
+pub fn gh_mirror(host: &Host) -> FileServer {
     host.ok("mkdir -p mirror gh_9_linux/bin; printf '#!/bin/sh\\necho pinned gh' >gh_9_linux/bin/gh; tar czf mirror/gh_amd64.tar.gz gh_9_linux");
     let mirror = FileServer::start(host, &host.path("mirror"));
     host.ok("cp mirror/gh_{amd64,arm64}.tar.gz; boxlink config set tools.gh.sha256 $(sha256sum <mirror/gh_amd64.tar.gz | cut -c-64)");
@@ -12,7 +12,7 @@ fn gh_mirror(host: &Host) -> FileServer {
 }
 
 /// A tool's state and the reason for it, once the layer has finished.
-fn status(host: &Host, sandbox: &str, tool: &str) -> String {
+pub fn status(host: &Host, sandbox: &str, tool: &str) -> String {
     host.until(&format!("! boxlink tools {sandbox} | grep working"));
     let all = host.json(&format!("boxlink tools {sandbox} --json"));
     let status = all.as_array().unwrap().iter().find(|status| status["name"] == tool).unwrap();
