@@ -9,7 +9,7 @@ use hmac::{Hmac, KeyInit, Mac};
 use russh::keys::ssh_key::certificate::CertType;
 use russh::keys::ssh_key::known_hosts::{Entry, HostPatterns, Marker};
 use russh::keys::ssh_key::public::KeyData;
-use russh::keys::ssh_key::{Certificate, HashAlg, PublicKey};
+use russh::keys::ssh_key::{Algorithm, Certificate, HashAlg, PublicKey};
 use sha1::Sha1;
 use wildmatch::WildMatch;
 
@@ -30,6 +30,16 @@ impl HostKey {
             Err(_) => Some(Self { key: PublicKey::from_bytes(blob).ok()?.into(), certificate: None }),
         }
     }
+}
+
+/// How a key that a server shows compares with what is known of that server.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Standing {
+    Known,
+    Unknown,
+    /// The server is known by other keys. Their type makes no difference, since an impostor chooses it.
+    Changed,
+    Revoked,
 }
 
 #[derive(Debug, Default)]
@@ -58,6 +68,29 @@ impl KnownHosts {
         let applies =
             move |entry: &&Entry| entry.marker() == marker.as_ref() && matches(entry.host_patterns(), &name);
         self.0.iter().filter(applies).map(|entry| entry.public_key().key_data())
+    }
+
+    /// The types of the keys that `host` is known by.
+    pub fn algorithms(&self, host: &SshHost) -> Vec<Algorithm> {
+        self.keys(host, None).map(KeyData::algorithm).collect()
+    }
+
+    /// Whether a certificate could vouch for `host`.
+    pub fn has_authority_for(&self, host: &SshHost) -> bool {
+        self.keys(host, Some(Marker::CertAuthority)).next().is_some()
+    }
+
+    pub fn standing(&self, host: &SshHost, offered: &HostKey) -> Standing {
+        let authority = offered.certificate.as_deref().map(Certificate::signature_key);
+        if self.keys(host, Some(Marker::Revoked)).any(|key| *key == offered.key || Some(key) == authority) {
+            Standing::Revoked
+        } else if self.vouches_for(host, offered) {
+            Standing::Known
+        } else if self.keys(host, None).next().is_some() {
+            Standing::Changed
+        } else {
+            Standing::Unknown
+        }
     }
 
     /// Whether `offered` is a key of `host`, directly or through a certificate, and not revoked.

@@ -8,12 +8,16 @@
         fi
         "$1" verify "$digest"
     }
+    # All of the upload is read even if the disk fills, so that the next one starts at its own first byte.
+    receive() {
+        head -c "$size" | { cat >"$1" || cat >/dev/null; }
+    }
     for folder in "${XDG_CACHE_HOME:-$HOME/.cache}/boxlink" "/var/tmp/boxlink-$(id -u)" "/tmp/boxlink-$(id -u)"; do
         mkdir -p "$folder" 2>/dev/null && [ -O "$folder" ] && [ ! -L "$folder" ] && [ -w "$folder" ] || continue
         guest=$folder/guest-$digest
         if ! intact "$guest" 2>/dev/null; then
             printf '\n%s\n' "$send"
-            { head -c "$size" >"$guest.$$" && chmod 755 "$guest.$$" && intact "$guest.$$" && mv -f "$guest.$$" "$guest"; } || {
+            { receive "$guest.$$" && chmod 755 "$guest.$$" && intact "$guest.$$" && mv -f "$guest.$$" "$guest"; } || {
                 rm -f "$guest.$$"
                 continue
             }
