@@ -1,0 +1,74 @@
+//! Turns a user name and a channel's requests into a command for the exec code.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::path::Path;
+
+use boxlink_protocol::message::exec::Exec;
+use boxlink_protocol::os::OsBytes;
+use nix::unistd::geteuid;
+
+use crate::bridge;
+use crate::exec::Environment;
+
+const FALLBACK_SHELL: &str = "/bin/sh";
+
+/// Works even if the program's file has been replaced, or is in a folder that the user cannot enter.
+const RUNNING_PROGRAM: &str = "/proc/self/exe";
+
+/// These lead to the box's agent filter and tools, and the client's values mean nothing here.
+const RESERVED_VARIABLES: [&str; 2] = ["SSH_AUTH_SOCK", "PATH"];
+
+const MAX_VARIABLES: usize = 256;
+
+/// What a session channel is asked to run.
+pub enum Program<'a> {
+    Shell,
+    Command(&'a [u8]),
+    Sftp,
+}
+
+/// The user to run as, or `None` for the guest's own: ssh always sends a name, meaningful here or not.
+pub fn user(name: &str) -> Option<String> {
+    (geteuid().is_root() && listed(name).is_some()).then(|| name.into())
+}
+
+/// Part of a user's line in /etc/passwd.
+pub struct Listed {
+    pub home: String,
+    shell: String,
+}
+
+/// Reads the file itself, since a static program cannot load the C library's NSS modules.
+pub fn listed(user: &str) -> Option<Listed> {
+    String::from_utf8_lossy(&fs::read("/etc/passwd").ok()?).lines().find_map(|line| {
+        let [name, _, _, _, _, home, shell] = line.trim().split(':').collect::<Vec<_>>().try_into().ok()?;
+        (name == user).then(|| Listed { home: home.into(), shell: shell.into() })
+    })
+}
+
+/// Says whether the variable was taken.
+pub fn set_variable(exec: &mut Exec, name: &str, value: &str) -> bool {
+    let well_formed = !name.is_empty() && !name.contains(['=', '\0']) && !value.contains('\0');
+    let allowed = well_formed && !RESERVED_VARIABLES.contains(&name) && exec.env.len() < MAX_VARIABLES;
+    exec.env.extend(allowed.then(|| (name.into(), value.into())));
+    allowed
+}
+
+pub fn argv(program: &Program<'_>, exec: &Exec, environment: &Environment) -> Vec<OsBytes> {
+    match program {
+        Program::Shell => Vec::new(),
+        Program::Command(line) => vec![shell(exec, environment), "-c".into(), OsBytes(line.to_vec())],
+        Program::Sftp if Path::new(RUNNING_PROGRAM).exists() => vec![RUNNING_PROGRAM.into(), "sftp".into()],
+        Program::Sftp => vec![bridge::own_program().into(), "sftp".into()],
+    }
+}
+
+/// The shell that the exec code would start for an empty command.
+fn shell(exec: &Exec, environment: &Environment) -> OsBytes {
+    let chosen = exec.env.iter().rfind(|(name, _)| name.0 == b"SHELL").map(|(_, value)| value.as_os_str());
+    let listed = exec.user.as_deref().and_then(listed).map(|user| user.shell);
+    let shell = chosen.or(listed.as_deref().map(OsStr::new)).or(environment.get("SHELL")).map(Path::new);
+    let usable = |shell: &&Path| shell.is_file() && !shell.ends_with("nologin") && !shell.ends_with("false");
+    shell.filter(usable).unwrap_or(FALLBACK_SHELL.as_ref()).into()
+}
