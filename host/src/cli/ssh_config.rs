@@ -1,30 +1,183 @@
 //! `ssh-config`, and the `ssh-proxy` that it makes ssh run.
 
-use boxlink::{Client, Stdio, Streams};
+use std::fs::{self, DirBuilder};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::{env, io, process};
+
+use boxlink::{Client, Error, Home, Result, Stdio, Streams};
+use boxlink_protocol::os;
 use clap::Args;
 
-use super::Status;
+use super::{Status, output, own_program};
+
+const SUFFIX: &str = ".box";
+const BOM: &[u8] = "\u{feff}".as_bytes();
+
+/// As many as Linux follows.
+const MAX_LINKS: usize = 40;
+
+/// ssh keeps the first value that it reads, so defaults are spelled out to shut out a later `Host *`.
+const SETTINGS: &str = "    ProxyUseFdpass no
+    CanonicalizeHostname no
+    # A name that the box does not have means its usual user.
+    User boxlink
+    # The box is not trusted. A forwarded agent or display would go round boxlink's filter.
+    ForwardAgent no
+    ForwardX11 no
+    ForwardX11Trusted no
+    Tunnel no
+    SetEnv BOXLINK_SSH=1
+    ControlMaster no
+    ControlPath none
+    # The link needs no login, so the box is offered no key and cannot ask for a password.
+    IdentityAgent none
+    IdentityFile none
+    PubkeyAuthentication no
+    PasswordAuthentication no
+    KbdInteractiveAuthentication no
+    HostbasedAuthentication no
+    GSSAPIAuthentication no
+    GSSAPIDelegateCredentials no
+    # The link has proved which box this is, and the host key is new each time.
+    StrictHostKeyChecking no
+    UserKnownHostsFile /dev/null
+    GlobalKnownHostsFile /dev/null
+    UpdateHostKeys no
+    VerifyHostKeyDNS no
+    CheckHostIP no
+    LogLevel ERROR
+    HostKeyAlgorithms ssh-ed25519
+    KexAlgorithms curve25519-sha256
+    Ciphers aes128-gcm@openssh.com,aes256-gcm@openssh.com,chacha20-poly1305@openssh.com
+    Compression no";
 
 #[derive(Debug, Args)]
-pub struct SshConfig {}
+pub struct SshConfig {
+    /// Save it, and include it first in ~/.ssh/config
+    #[arg(long)]
+    install: bool,
+}
 
 impl SshConfig {
-    pub fn run(self, _client: &Client) -> Status {
-        Err(boxlink::Error::failed("not built yet"))
+    pub fn run(self, client: &Client) -> Status {
+        let [folder, ..] = client.home().folders();
+        // An editor that the desktop starts has neither this shell's PATH nor its BOXLINK_HOME.
+        let home = env::var_os("BOXLINK_HOME").filter(|home| !home.is_empty()).map(|_| folder);
+        let config = config(&own_program(), home)?;
+        if self.install { install(&config, &folder.join("ssh_config")) } else { output::line(config) }?;
+        Ok(0)
+    }
+}
+
+/// `%n` keeps the capitals that `%h` loses. The pattern keeps out names that would escape its quotes.
+fn config(program: &Path, home: Option<&Path>) -> Result<String> {
+    let program = shell_word(program)?;
+    let home = home.map(shell_word).transpose()?.map(|home| format!(" --home {home}")).unwrap_or_default();
+    Ok(format!(
+        "# Written by `boxlink ssh-config`.\n\
+         Host *{SUFFIX} \"!*'*\"\n    ProxyCommand {program} ssh-proxy{home} -- '%n'\n{SETTINGS}"
+    ))
+}
+
+fn text(path: &Path) -> Result<&str> {
+    let text = path.to_str().filter(|text| !text.contains(char::is_control));
+    text.ok_or_else(|| Error::failed(format_args!("ssh's configuration cannot hold the path {path:?}")))
+}
+
+/// Quotes for ssh and then for the user's shell. Both ssh and fish act on a backslash in single quotes.
+fn shell_word(path: &Path) -> Result<String> {
+    let escape = |c| match c {
+        '\'' | '\\' => format!("'\\{c}'"),
+        '%' => "%%".into(),
+        _ => c.to_string(),
+    };
+    Ok(format!("'{}'", text(path)?.chars().map(escape).collect::<String>()))
+}
+
+/// The argument is a glob, so a wildcard can stand for what releases of ssh escape in different ways.
+fn include_line(path: &Path) -> Result<String> {
+    let escape = |c| match c {
+        '*' | '?' | '[' | '$' => format!("[{c}]"),
+        '%' | '"' | '\\' => "?".into(),
+        _ => c.to_string(),
+    };
+    Ok(format!("Include \"{}\"", text(path)?.chars().map(escape).collect::<String>()))
+}
+
+/// `config` with `line` as its first line and nowhere else.
+fn with_first_line(config: &[u8], line: &str) -> Vec<u8> {
+    let (bom, body) = config.split_at(if config.starts_with(BOM) { BOM.len() } else { 0 });
+    let lines = || body.split_inclusive(|&byte| byte == b'\n');
+    let end = if lines().next().is_some_and(|first| first.ends_with(b"\r\n")) { "\r\n" } else { "\n" };
+    let others = lines().filter(|other| other.trim_ascii_end() != line.as_bytes());
+    [bom, line.as_bytes(), end.as_bytes()].into_iter().chain(others).flatten().copied().collect()
+}
+
+fn install(config: &str, ours: &Path) -> Result<()> {
+    let line = include_line(ours)?;
+    let theirs = env::home_dir().ok_or_else(|| Error::failed("there is no home folder"))?.join(".ssh/config");
+    save(ours, format!("{config}\n").as_bytes())
+        .map_err(Error::cannot(format!("write {}", ours.display())))?;
+    let before = match fs::read(&theirs) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+        other => other.map_err(Error::cannot(format!("read {}", theirs.display())))?,
+    };
+    let after = with_first_line(&before, &line);
+    if after != before {
+        save(&theirs, &after)
+            .map_err(Error::cannot(format!("put `{line}` first in {}", theirs.display())))?;
+    }
+    output::remark(format_args!("{} includes {}; try `ssh NAME{SUFFIX}`", theirs.display(), ours.display()));
+    warn_of_leaks(&theirs);
+    Ok(())
+}
+
+/// Keeps the file's mode, and a link to it even if the file is not there yet.
+fn save(path: &Path, content: &[u8]) -> io::Result<()> {
+    let follow = |link: &PathBuf| Some(link.parent()?.join(link.read_link().ok()?));
+    let path = std::iter::successors(Some(path.into()), follow).take(MAX_LINKS).last().unwrap_or_default();
+    path.parent().map(|folder| DirBuilder::new().recursive(true).mode(0o700).create(folder)).transpose()?;
+    os::replace_file(&path, content, path.metadata().map_or(0o600, |metadata| metadata.mode() & 0o7777))
+}
+
+/// `RemoteForward` and `SendEnv` add up across blocks, so no earlier block can turn them off.
+fn warn_of_leaks(config: &Path) {
+    let mut ssh = process::Command::new("ssh");
+    let Ok(resolved) = ssh.arg("-GF").arg(config).arg(format!("any{SUFFIX}")).output() else { return };
+    let leaks = |line: &&str| match line.split_once(' ') {
+        Some(("sendenv", name)) => name != "LANG" && !name.starts_with("LC_"),
+        Some((keyword, _)) => keyword == "remoteforward",
+        None => false,
+    };
+    for line in String::from_utf8_lossy(&resolved.stdout).lines().filter(leaks) {
+        output::remark(format_args!("your `{line}` applies to boxes too; add `!*{SUFFIX}` to its Host line"));
     }
 }
 
 #[derive(Debug, Args)]
 pub struct SshProxy {
+    /// In place of BOXLINK_HOME
+    #[arg(long, value_name = "PATH")]
+    home: Option<PathBuf>,
+
     name: String,
 }
 
 impl SshProxy {
     pub fn run(self, client: &Client) -> Status {
-        Ok(client
-            .sandbox(&self.name)
-            .ssh_server(Streams { stdin: Stdio::Inherit, ..Streams::default() })?
-            .wait()?
-            .code())
+        let home = self.home.map(Home::at).transpose()?;
+        let elsewhere = home.map(|home| Client::with_home(home).program(own_program()));
+        let client = elsewhere.as_ref().unwrap_or(client);
+        let name = spelled_right(client, self.name.strip_suffix(SUFFIX).unwrap_or(&self.name))?;
+        let streams = Streams { stdin: Stdio::Inherit, ..Streams::default() };
+        Ok(client.sandbox(&name).ssh_server(streams)?.wait()?.code())
     }
+}
+
+/// Host names have no case, and editors lower theirs. Boxes that differ only in case need the exact name.
+fn spelled_right(client: &Client, name: &str) -> Result<String> {
+    let boxes = client.list()?;
+    let alike: Vec<_> = boxes.iter().filter(|info| info.name.as_str().eq_ignore_ascii_case(name)).collect();
+    Ok(if let [only] = alike[..] { only.name.to_string() } else { name.into() })
 }
