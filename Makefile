@@ -13,7 +13,7 @@ run: build
 
 build:
 	@scripts/install-packages $(BUILD)
-	cargo build --locked --release -p boxlink -p boxlink-guest
+	scripts/build-release
 
 test:
 	@scripts/install-packages $(BUILD) $(TEST)

@@ -7,6 +7,11 @@ use std::{env, io};
 
 use nix::unistd::geteuid;
 
+/// The variable that tells commands where the folder is, and the sockets in it.
+pub const VARIABLE: &str = "BOXLINK_GUEST";
+pub const AGENT_SOCKET: &str = "agent.sock";
+pub const CONTROL_SOCKET: &str = "control.sock";
+
 /// How many guests can share a machine and a user without being given a folder each.
 const MAX_NEIGHBOURS: usize = 64;
 
@@ -80,7 +85,11 @@ impl Folder {
         self.path.join("bin")
     }
 
-    pub fn agent_socket(&self) -> PathBuf {
-        self.path.join("agent.sock")
+    /// Makes this program available to commands as `boxlink-ctl`.
+    pub fn link_tools(&self) -> io::Result<()> {
+        let link = self.bin().join(crate::ctl::NAME);
+        fs::create_dir_all(self.bin())?;
+        let _ = fs::remove_file(&link);
+        std::os::unix::fs::symlink(crate::bridge::own_program(), link)
     }
 }

@@ -1,7 +1,8 @@
 //! The static program that runs in every box. It does what the host asks and decides nothing.
 
-mod agent;
 mod bridge;
+mod ctl;
+mod doors;
 mod exec;
 mod files;
 mod folder;
@@ -10,7 +11,9 @@ mod init;
 mod server;
 mod ssh;
 mod static_link;
+mod sync;
 mod tools;
+mod workspace;
 
 use std::ffi::OsString;
 use std::io::Write;
@@ -64,6 +67,9 @@ struct Serve {
 }
 
 fn main() -> ExitCode {
+    if std::env::args_os().next().is_some_and(|name| std::path::Path::new(&name).ends_with(ctl::NAME)) {
+        return ctl::run().into();
+    }
     let outcome = match Command::parse() {
         Command::Serve(serve) => return init::run(&serve).into(),
         Command::Bridge(options) => bridge::run(&options),

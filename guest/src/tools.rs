@@ -12,14 +12,10 @@ use boxlink_tools_layer::{Outside, Site, reconcile};
 use tokio::runtime::Handle;
 use tokio_util::io::SyncIoBridge;
 
-use crate::exec::{Output, Started};
 use crate::server::Guest;
 
 /// How long a package manager may take over one step.
 const STEP_TIMEOUT: Duration = Duration::from_secs(600);
-
-/// How much of a package manager's output is kept.
-const MAX_OUTPUT: usize = 1 << 20;
 
 pub async fn serve(guest: Arc<Guest>, desired: Desired, stream: Stream, control: Control) {
     let _alone = guest.tools.lock().await;
@@ -61,28 +57,6 @@ impl Outside for ThroughGuest {
             timeout: Some(STEP_TIMEOUT),
             ..Exec::default()
         };
-        let guest = self.guest.clone();
-        let run = self.runtime.spawn(async move {
-            let Started { process, stdout, stderr, .. } =
-                guest.processes.start(&exec).map_err(io::Error::other)?;
-            io::Result::Ok(tokio::join!(process.exit(), collect(Some(stdout)), collect(stderr)))
-        });
-        let (exit, stdout, stderr) = self.runtime.block_on(run)??;
-        if exit.success() {
-            return Ok(stdout);
-        }
-        let cause =
-            stderr.lines().find(|line| line.starts_with('E')).or(stderr.lines().last()).unwrap_or_default();
-        Err(io::Error::other(format!("{} {exit}: {cause:.500}", argv[0])))
+        self.guest.capture(exec).map(|stdout| String::from_utf8_lossy(&stdout).into_owned())
     }
-}
-
-async fn collect(mut output: Option<Output>) -> String {
-    let mut text = Vec::new();
-    while let Some(output) = &mut output
-        && let Some(bytes) = output.next().await
-    {
-        text.extend(bytes.iter().take(MAX_OUTPUT - text.len()));
-    }
-    String::from_utf8_lossy(&text).into_owned()
 }

@@ -65,10 +65,14 @@ impl fmt::Display for BoxName {
     }
 }
 
-/// What a box's `/workspace` starts with.
+/// What a box gets of the project.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum Workspace {
+    /// A checkout of its own, on the branch boxlink/NAME, with your uncommitted work
+    Clone,
+    /// Your working tree itself, at the same path, with a git folder of its own
+    Mount,
     /// Nothing
     #[default]
     None,
@@ -112,7 +116,7 @@ impl FromStr for Mount {
 /// What a box is given. For a box that exists, whatever is left empty stays as it is.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct BoxOptions {
-    /// What `/workspace` starts with.
+    /// What a new box gets of the project that holds the current folder: by default a clone, if there is one.
     pub workspace: Option<Workspace>,
     /// Sets `github.access` for this box.
     pub github: Option<GithubAccess>,
@@ -159,6 +163,10 @@ pub struct BoxInfo {
     pub address: String,
     /// The folder that it was made for.
     pub project: Option<String>,
+    /// What it has of that project.
+    pub workspace: Workspace,
+    /// The branch that it was put on.
+    pub branch: Option<String>,
     /// Its `github.access`.
     pub github: GithubAccess,
     /// Its `ssh.agent`.

@@ -23,6 +23,8 @@ pub enum ErrorKind {
     Usage,
     /// No box has that name.
     NoSuchBox,
+    /// The box was not removed, because that would lose work.
+    UnsavedWork,
     /// The box has no such program.
     NotFound,
     /// The program cannot be run.
@@ -94,7 +96,9 @@ impl Error {
     pub fn exit_code(&self) -> u8 {
         match self.kind {
             ErrorKind::Usage => 2,
-            ErrorKind::Failed | ErrorKind::OutcomeUnknown | ErrorKind::NoSuchBox => 125,
+            ErrorKind::Failed | ErrorKind::OutcomeUnknown | ErrorKind::NoSuchBox | ErrorKind::UnsavedWork => {
+                125
+            }
             ErrorKind::NotExecutable => 126,
             ErrorKind::NotFound => 127,
         }

@@ -44,7 +44,8 @@ impl Home {
     }
 
     /// The value of `BOXLINK_HOME` that leads another process here.
-    pub(crate) fn variable(&self) -> OsString {
+    #[doc(hidden)]
+    pub fn variable(&self) -> OsString {
         self.root.clone().unwrap_or_default().into()
     }
 

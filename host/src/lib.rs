@@ -16,13 +16,15 @@
 //! assert!(output.exit.success());
 //! print!("{}", String::from_utf8_lossy(&output.stdout));
 //!
-//! sandbox.remove(false)?;
+//! sandbox.remove(true)?;
 //! # Ok::<(), boxlink::Error>(())
 //! ```
 
 mod address;
+mod agents;
 pub mod audit;
 mod boxes;
+mod checkout;
 mod client;
 mod error;
 mod forward;
@@ -30,19 +32,25 @@ mod home;
 #[doc(hidden)]
 pub mod rpc;
 pub mod settings;
+mod sync;
 mod text;
 
 pub use boxlink_protocol::message::exec::{Attach, Exit, Process, ProcessId, Signal, Size};
 pub use boxlink_protocol::message::tools::{State as ToolState, Status as ToolStatus, Tool};
+pub use boxlink_protocol::os::OsBytes;
 pub use boxlink_protocol::tree::{Problem, Report};
 
 pub use self::address::{Address, Engine, SshTarget};
+pub use self::agents::Agent;
 pub use self::boxes::{BoxInfo, BoxName, BoxOptions, BoxState, Mount, Tools, Workspace};
+pub use self::checkout::{Checkout, Origin, Repository, public_url};
 pub use self::client::{
     Child, Client, Command, Controller, Copy, DaemonStatus, Output, Progress, Sandbox, Stdio, Streams,
     Transient,
 };
+pub use self::client::{Git, Plan};
 pub use self::error::{Error, ErrorKind, Result, UnknownHost};
 pub use self::forward::{Forward, ForwardStatus};
 pub use self::home::Home;
+pub use self::sync::{Action, Applied, Direction, EnvFiles, PlanEntry, Propagate, Subject};
 pub use self::text::{printable, printable_json};

@@ -15,7 +15,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Address, Attach, BoxName, BoxOptions, Forward, ProcessId, Progress, Report, Result, Signal, UnknownHost,
+    Address, Attach, BoxName, BoxOptions, Direction, Forward, ProcessId, Progress, Report, Result, Signal,
+    Subject, UnknownHost,
 };
 
 /// A daemon serves only clients of its own release.
@@ -61,7 +62,7 @@ pub struct Surroundings {
 
 const AGENT_VARIABLE: &str = "SSH_AUTH_SOCK";
 
-const LOCATING_VARIABLES: [&str; 13] = [
+const LOCATING_VARIABLES: [&str; 15] = [
     "AWS_PROFILE",
     "CONTAINERS_CONF",
     "CONTAINERS_STORAGE_CONF",
@@ -70,6 +71,8 @@ const LOCATING_VARIABLES: [&str; 13] = [
     "DOCKER_CONFIG",
     "DOCKER_CONTEXT",
     "DOCKER_HOST",
+    "GIT_CONFIG_GLOBAL",
+    "GIT_CONFIG_NOSYSTEM",
     "HOME",
     "KUBECONFIG",
     "PATH",
@@ -150,6 +153,19 @@ pub enum BoxCall {
     Tools {
         apply: bool,
     },
+    /// Answers are batches of the plan, and after an empty message from the client, what was applied.
+    Sync(Subject, Surroundings),
+    Undo(Direction),
+    Fetch,
+    Land {
+        branch: Option<String>,
+        force: bool,
+    },
+    Offer {
+        commit: String,
+        reference: String,
+    },
+    SetBranch(String),
 }
 
 /// `None` stands for a tar stream on the request's descriptor.

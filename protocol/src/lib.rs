@@ -8,11 +8,13 @@
 pub mod chunks;
 pub mod codec;
 pub mod descriptor;
+pub mod digest;
 pub mod frame;
 pub mod handshake;
 pub mod link;
 pub mod message;
 pub mod os;
 pub mod session;
+pub mod sync;
 pub mod tcp;
 pub mod tree;

@@ -15,6 +15,7 @@ use bytes::BytesMut;
 use nix::errno::Errno;
 use nix::libc;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::stat::{FileStat, SFlag};
 use serde::{Deserialize, Serialize};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
@@ -186,4 +187,15 @@ pub fn runtime() -> io::Result<tokio::runtime::Runtime> {
         // A job that waits for a stalled reader must not keep another from starting.
         .max_blocking_threads(4 * crate::link::limits::MAX_HOST_STREAMS)
         .build()
+}
+
+/// Whether `stat` is of a file, a folder, a link or something else.
+pub fn kind_of(stat: &FileStat) -> SFlag {
+    SFlag::from_bits_truncate(stat.st_mode) & SFlag::S_IFMT
+}
+
+/// The permission bits of `stat`.
+#[allow(clippy::useless_conversion, reason = "the field is narrower on macOS")]
+pub fn mode_of(stat: &FileStat) -> u32 {
+    u32::from(stat.st_mode) & 0o7777
 }

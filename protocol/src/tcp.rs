@@ -121,10 +121,8 @@ async fn flushed(socket: &TcpStream) {
     nix::ioctl_read_bad!(unsent, nix::libc::TIOCOUTQ, nix::libc::c_int);
     let mut count = 0;
     // SAFETY: the pointer is to a live integer.
-    while socket.peer_addr().is_ok()
-        && unsafe { unsent(socket.as_raw_fd(), &raw mut count) }.is_ok()
-        && count > 0
-    {
+    let mut has_unsent = || unsafe { unsent(socket.as_raw_fd(), &raw mut count) }.is_ok() && count > 0;
+    while socket.peer_addr().is_ok() && has_unsent() {
         tokio::time::sleep(Duration::from_millis(5)).await;
     }
 }

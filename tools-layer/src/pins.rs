@@ -1,9 +1,7 @@
 //! What boxlink trusts without asking anyone: a gh release and the forges' host keys.
 
-use std::io::{self, Read, Write};
-
+pub use boxlink_protocol::digest::copy_hashed;
 use boxlink_protocol::message::tools::Digest;
-use sha2::{Digest as _, Sha256};
 
 /// The release of gh that boxes get.
 pub const GH_VERSION: &str = "2.102.0";
@@ -44,18 +42,4 @@ pub fn gh(machine: &str) -> Option<Archive> {
 /// GitHub's lines of [`FORGE_HOST_KEYS`].
 pub fn github_host_keys() -> String {
     FORGE_HOST_KEYS.split_inclusive('\n').filter(|line| line.starts_with("github.com ")).collect()
-}
-
-/// Copies `from` to `to` and returns the digest of what passed.
-pub fn copy_hashed(mut from: impl Read, mut to: impl Write) -> io::Result<Digest> {
-    let (mut hasher, mut buffer) = (Sha256::new(), vec![0; 256 << 10]);
-    loop {
-        match from.read(&mut buffer)? {
-            0 => return Ok(Digest(hasher.finalize().into())),
-            count => {
-                hasher.update(&buffer[..count]);
-                to.write_all(&buffer[..count])?;
-            }
-        }
-    }
 }

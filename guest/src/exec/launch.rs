@@ -88,6 +88,12 @@ fn environment_for(exec: &Exec, base: &Environment, account: Option<&Account>) -
     environment
 }
 
+/// The shell that an empty command would start.
+pub fn shell_for(exec: &Exec, base: &Environment) -> OsString {
+    let account = exec.user.as_deref().and_then(|user| Account::find(user).ok());
+    login_shell(&environment_for(exec, base, account.as_ref())).into()
+}
+
 fn login_shell(environment: &Environment) -> &OsStr {
     let usable = |shell: &&Path| shell.is_file() && !shell.ends_with("nologin") && !shell.ends_with("false");
     environment.get("SHELL").map(Path::new).filter(usable).map_or(SHELL.as_ref(), Path::as_os_str)

@@ -1,6 +1,7 @@
 //! Runs commands for the host.
 
 mod account;
+mod capture;
 mod detached;
 mod environment;
 mod family;
@@ -16,9 +17,11 @@ use boxlink_protocol::message::Failure;
 use boxlink_protocol::message::exec::{Event, Exec, ProcessId, Signal};
 use boxlink_protocol::session::{Control, Stream};
 
+pub use self::account::Account;
 pub use self::detached::attach;
 pub use self::environment::Environment;
 pub use self::family::descendants;
+pub use self::launch::shell_for;
 pub use self::process::Process;
 pub use self::spawn::reap;
 pub use self::stdio::{Input, Output};

@@ -18,10 +18,11 @@ use nix::sys::signal::{SigSet, Signal};
 use nix::unistd::{ForkResult, Pid, fork, getpid};
 
 pub use self::machine::Machine;
+use crate::doors::Doors;
 use crate::exec::{Environment, reap};
 use crate::folder::Folder;
 use crate::server::{self, Listener};
-use crate::{FAILED, Serve, agent};
+use crate::{FAILED, Serve};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -88,14 +89,14 @@ fn supervise(
     machine: Option<Machine>,
 ) -> Result<u8, Error> {
     let folder = Folder::claim(options.dir.as_deref()).map_err(Error::Folder)?;
-    let agent = agent::listen(&folder).map_err(Error::Folder)?;
+    let doors = folder.link_tools().and_then(|()| Doors::bind(&folder)).map_err(Error::Folder)?;
     let environment = Environment::of_guest(&folder, machine.is_some());
     // SAFETY: no thread has been started, so the child may do anything.
     let ForkResult::Parent { child: server } = (unsafe { fork() })? else {
-        return Ok(server::run(server::Setup { parent, machine, listener, agent, folder, environment })
+        return Ok(server::run(server::Setup { parent, machine, listener, doors, folder, environment })
             .map(|()| 0)?);
     };
-    drop((listener, agent));
+    drop((listener, doors));
     let outcome = main_command::start(&options.command, &environment).and_then(|main| wait(server, main));
     shutdown::end_everything();
     outcome

@@ -5,7 +5,6 @@ mod listen;
 
 use std::io;
 use std::os::fd::AsFd;
-use std::os::unix::net::UnixListener;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,10 +21,11 @@ use tokio::time::timeout;
 
 pub use self::link::admit;
 pub use self::listen::{Address, Listener};
+use crate::doors::Doors;
 use crate::exec::{self, Environment, Processes};
 use crate::folder::Folder;
 use crate::init::Machine;
-use crate::{agent, files, forward, ssh, tools};
+use crate::{files, forward, ssh, sync, tools, workspace};
 
 /// How long commands get to exit by themselves at shutdown.
 pub const GRACE: Duration = Duration::from_secs(3);
@@ -38,7 +38,7 @@ pub struct Setup {
     pub parent: Pid,
     pub machine: Option<Machine>,
     pub listener: Listener,
-    pub agent: UnixListener,
+    pub doors: Doors,
     pub folder: Folder,
     pub environment: Environment,
 }
@@ -68,7 +68,7 @@ impl Guest {
 
 /// Serves until the parent says to stop, or dies.
 pub fn run(setup: Setup) -> io::Result<()> {
-    let Setup { parent, machine, listener, agent, folder, environment } = setup;
+    let Setup { parent, machine, listener, doors, folder, environment } = setup;
     prctl::set_pdeathsig(Signal::SIGTERM)?;
     let processes = Processes::new(environment)?;
     let guest = Arc::new(Guest {
@@ -82,10 +82,10 @@ pub fn run(setup: Setup) -> io::Result<()> {
     let runtime = os::runtime()?;
     let (stop, stopped) = tokio::sync::oneshot::channel();
     let outcome = runtime.block_on(async {
+        doors.open(&guest)?;
         let serve = async {
             tokio::select! {
                 failed = listener.serve(guest.clone()) => failed?,
-                failed = agent::serve(agent, guest.clone()) => failed?,
                 _ = stopped => {}
             }
             shut_down(&guest, if getppid() == parent { GRACE } else { Duration::ZERO }).await;
@@ -147,6 +147,11 @@ async fn serve_stream(guest: Arc<Guest>, stream: Stream) {
         HostRequest::Listen(port) => forward::listen(&guest, port, &stream, &mut control).await,
         HostRequest::Ssh(base) => ssh::serve_on_link(guest, base, &stream, &mut control).await,
         HostRequest::Shutdown => kill(guest.parent, Signal::SIGPWR).map_err(Failure::new),
+        HostRequest::Workspace(name) => workspace::make(&guest, &name, &mut control).await,
+        HostRequest::WatchBranches(checkout) => {
+            workspace::watch(checkout.as_path(), &stream, &mut control).await
+        }
+        HostRequest::Sync(request) => sync::serve(guest, request, &stream, &mut control).await,
         HostRequest::Tools(desired) => return tools::serve(guest, desired, stream, control).await,
     };
     if let Err(failure) = served {

@@ -1,7 +1,5 @@
 //! Turns a user name and a channel's requests into a command for the exec code.
 
-use std::ffi::OsStr;
-use std::fs;
 use std::path::Path;
 
 use boxlink_protocol::message::exec::Exec;
@@ -9,9 +7,7 @@ use boxlink_protocol::os::OsBytes;
 use nix::unistd::geteuid;
 
 use crate::bridge;
-use crate::exec::Environment;
-
-const FALLBACK_SHELL: &str = "/bin/sh";
+use crate::exec::{Account, Environment, shell_for};
 
 /// Works even if the program's file has been replaced, or is in a folder that the user cannot enter.
 const RUNNING_PROGRAM: &str = "/proc/self/exe";
@@ -33,18 +29,9 @@ pub fn user(name: &str) -> Option<String> {
     (geteuid().is_root() && listed(name).is_some()).then(|| name.into())
 }
 
-/// Part of a user's line in /etc/passwd.
-pub struct Listed {
-    pub home: String,
-    shell: String,
-}
-
-/// Reads the file itself, since a static program cannot load the C library's NSS modules.
-pub fn listed(user: &str) -> Option<Listed> {
-    String::from_utf8_lossy(&fs::read("/etc/passwd").ok()?).lines().find_map(|line| {
-        let [name, _, _, _, _, home, shell] = line.trim().split(':').collect::<Vec<_>>().try_into().ok()?;
-        (name == user).then(|| Listed { home: home.into(), shell: shell.into() })
-    })
+/// The user of exactly this name.
+pub fn listed(user: &str) -> Option<Account> {
+    Account::find(user).ok().filter(|account| account.name.as_deref() == Some(user))
 }
 
 /// Says whether the variable was taken.
@@ -58,17 +45,10 @@ pub fn set_variable(exec: &mut Exec, name: &str, value: &str) -> bool {
 pub fn argv(program: &Program<'_>, exec: &Exec, environment: &Environment) -> Vec<OsBytes> {
     match program {
         Program::Shell => Vec::new(),
-        Program::Command(line) => vec![shell(exec, environment), "-c".into(), OsBytes(line.to_vec())],
+        Program::Command(line) => {
+            vec![shell_for(exec, environment).into(), "-c".into(), OsBytes(line.to_vec())]
+        }
         Program::Sftp if Path::new(RUNNING_PROGRAM).exists() => vec![RUNNING_PROGRAM.into(), "sftp".into()],
         Program::Sftp => vec![bridge::own_program().into(), "sftp".into()],
     }
-}
-
-/// The shell that the exec code would start for an empty command.
-fn shell(exec: &Exec, environment: &Environment) -> OsBytes {
-    let chosen = exec.env.iter().rfind(|(name, _)| name.0 == b"SHELL").map(|(_, value)| value.as_os_str());
-    let listed = exec.user.as_deref().and_then(listed).map(|user| user.shell);
-    let shell = chosen.or(listed.as_deref().map(OsStr::new)).or(environment.get("SHELL")).map(Path::new);
-    let usable = |shell: &&Path| shell.is_file() && !shell.ends_with("nologin") && !shell.ends_with("false");
-    shell.filter(usable).unwrap_or(FALLBACK_SHELL.as_ref()).into()
 }

@@ -11,7 +11,7 @@ use super::{Status, WhichBox, foreground, prompt, variable};
 
 #[derive(Debug, Args)]
 struct Options {
-    /// What /workspace starts with
+    /// What a new box gets of this project [default: clone in a git project, else none]
     #[arg(long, ignore_case = true)]
     workspace: Option<Workspace>,
 
@@ -59,7 +59,21 @@ pub fn check_agent(client: &Client, scope: Option<&Sandbox>, access: Option<Agen
     Ok(())
 }
 
+fn name_kept(branches: &[String]) {
+    branches
+        .iter()
+        .for_each(|branch| output::remark(format_args!("the box's commits stay on the host, in {branch}")));
+}
+
 fn announce(client: &Client, sandbox: &Sandbox, options: &BoxOptions, format: Format) -> Status {
+    for path in sandbox.left_out() {
+        let why = if path.0.ends_with(b"/") {
+            "is a repository of its own"
+        } else {
+            "is untracked and looks like a secret"
+        };
+        output::remark(format_args!("left out {path}, which {why}"));
+    }
     check_agent(client, Some(sandbox), options.ssh_agent)?;
     if format.json {
         output::json(&sandbox.info()?)?;
@@ -81,10 +95,14 @@ impl Run {
     pub fn run(self, client: &Client) -> Status {
         let options = self.options.into();
         let sandbox = client.transient(&options)?;
-        check_agent(client, Some(&sandbox), options.ssh_agent)?;
+        announce(client, &sandbox, &options, Format { json: false })?;
         let exit = foreground::interact(sandbox.shell().args(self.command));
-        let removed = sandbox.finish();
-        exit.and_then(|exit| removed.map(|()| exit.code()))
+        match sandbox.finish() {
+            Ok(kept) => name_kept(&kept),
+            Err(error) if exit.is_ok() => output::remark(error),
+            Err(_) => {}
+        }
+        Ok(exit?.code())
     }
 }
 
@@ -172,7 +190,7 @@ impl Down {
 
 #[derive(Debug, Args)]
 pub struct Remove {
-    /// Give its processes no time to exit, and pass over a box that does not exist
+    /// Delete it even if it has work that the host lacks, and pass over a box that does not exist
     #[arg(short, long)]
     force: bool,
 
@@ -190,7 +208,7 @@ impl Remove {
                     output::remark(&error);
                     status = error.exit_code();
                 }
-                _ => {}
+                removed => name_kept(&removed.unwrap_or_default()),
             }
         }
         Ok(status)

@@ -7,15 +7,17 @@ mod daemon;
 mod exec;
 mod foreground;
 mod forward;
+mod git;
 mod log;
 mod output;
 mod processes;
 mod prompt;
 mod ssh_config;
+mod sync;
 mod terminal;
 mod tools;
 
-use boxlink::{Client, Result, Sandbox};
+use boxlink::{Client, Direction, Result, Sandbox};
 use clap::{Args, Parser};
 
 /// The status to exit with.
@@ -55,6 +57,13 @@ pub enum Cli {
     Kill(processes::Kill),
     /// Copy files into or out of a box
     Cp(cp::Cp),
+    /// Bring a box's changes to the project, after showing them; your own edits are never overwritten
+    Download(sync::Download),
+    /// Take the project's changes to a box, in the same way
+    Upload(sync::Sync),
+    /// Land, push and pull a box's commits, with your own git and gh
+    #[command(subcommand)]
+    Git(git::Git),
     /// Join a port of the host to one in a box, or list and remove such forwards
     Forward(forward::Forward),
     /// Print or install the configuration that lets ssh, scp, rsync and editors reach NAME.box
@@ -90,6 +99,9 @@ impl Cli {
             Self::Wait(command) => command.run(client),
             Self::Kill(command) => command.run(client),
             Self::Cp(command) => command.run(client),
+            Self::Download(command) => command.run(client),
+            Self::Upload(command) => command.run(client, Direction::Upload),
+            Self::Git(command) => command.run(client),
             Self::Forward(command) => command.run(client),
             Self::SshConfig(command) => command.run(client),
             Self::SshProxy(command) => command.run(client),
@@ -106,7 +118,7 @@ fn own_program() -> std::path::PathBuf {
 }
 
 #[derive(Debug, Args)]
-struct WhichBox {
+pub struct WhichBox {
     /// The box, or the start of its name [default: this project's]
     #[arg(value_name = "BOX")]
     name: Option<String>,

@@ -1,10 +1,10 @@
 //! A command that is running in a box.
 
-use std::io::{self, PipeReader, PipeWriter, Write};
+use std::io::{self, PipeReader, PipeWriter};
 use std::os::fd::AsFd;
 
 use boxlink_protocol::message::exec::{Event, Input};
-use boxlink_protocol::{codec, os};
+use boxlink_protocol::os;
 use bytes::BytesMut;
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
@@ -120,16 +120,11 @@ pub struct Controller(Socket);
 impl Controller {
     /// Signals the command's process group. [`Signal::KILL`] ends its whole tree.
     pub fn signal(&self, signal: Signal) {
-        self.send(Input::Signal(signal));
+        self.0.send(&Input::Signal(signal));
     }
 
     /// Resizes the command's terminal.
     pub fn resize(&self, size: Size) {
-        self.send(Input::Resize(size));
-    }
-
-    fn send(&self, input: Input) {
-        // If the call is over, waiting for the child says how.
-        let _ = codec::encode(&input).map(|bytes| (&*self.0.0).write_all(&bytes));
+        self.0.send(&Input::Resize(size));
     }
 }

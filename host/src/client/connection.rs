@@ -19,6 +19,13 @@ use crate::{Error, ErrorKind, Result};
 #[derive(Debug, Clone)]
 pub struct Socket(pub Arc<UnixStream>);
 
+impl Socket {
+    /// If the call is over, the next receive says how.
+    pub fn send(&self, message: &impl codec::Message) {
+        let _ = codec::encode(message).map(|bytes| (&*self.0).write_all(&bytes));
+    }
+}
+
 impl io::Read for Socket {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         (&*self.0).read(buffer)

@@ -5,8 +5,10 @@ mod command;
 mod connection;
 mod copy;
 mod daemon;
+mod git;
 mod sandbox;
 mod stdio;
+mod sync;
 
 use std::env;
 use std::path::PathBuf;
@@ -16,8 +18,10 @@ pub use self::command::Command;
 use self::connection::Connection;
 pub use self::copy::{Copy, Progress};
 pub use self::daemon::DaemonStatus;
+pub use self::git::Git;
 pub use self::sandbox::{Sandbox, Transient};
 pub use self::stdio::{Stdio, Streams};
+pub use self::sync::Plan;
 use crate::audit::Log;
 use crate::rpc::{Call, Creation, Selector, Surroundings};
 use crate::settings::{Setting, SettingsFile};
@@ -75,8 +79,8 @@ impl Client {
 
     fn create(&self, creation: Creation, options: &BoxOptions) -> Result<(Sandbox, Connection)> {
         let mut connection = self.call(Call::Create(creation, options.clone(), Surroundings::here()), &[])?;
-        let name: BoxName = connection.receive()?;
-        Ok((self.sandbox(name.as_str()), connection))
+        let (name, left_out): (BoxName, _) = connection.receive()?;
+        Ok((self.sandbox(name.as_str()).without(left_out), connection))
     }
 
     /// The box with this name, or the only one whose name starts with it. It is looked up at each call.

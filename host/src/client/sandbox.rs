@@ -6,18 +6,28 @@ use std::os::fd::BorrowedFd;
 
 use super::{Child, Client, Command, Connection, Copy, Streams};
 use crate::rpc::{BoxCall, Call, Selector};
-use crate::{Attach, BoxInfo, Forward, ForwardStatus, Process, ProcessId, Result, Signal, Tools};
+use crate::{Attach, BoxInfo, Forward, ForwardStatus, OsBytes, Process, ProcessId, Result, Signal, Tools};
 
 /// A box. One that boxlink owns is started by any call that needs it running.
 #[derive(Debug, Clone)]
 pub struct Sandbox {
     client: Client,
     selector: Selector,
+    left_out: Vec<OsBytes>,
 }
 
 impl Sandbox {
     pub(super) fn new(client: Client, selector: Selector) -> Self {
-        Self { client, selector }
+        Self { client, selector, left_out: Vec::new() }
+    }
+
+    pub(super) fn without(self, left_out: Vec<OsBytes>) -> Self {
+        Self { left_out, ..self }
+    }
+
+    /// If this call made the box: the untracked secrets and repositories that its clone did not get.
+    pub fn left_out(&self) -> &[OsBytes] {
+        &self.left_out
     }
 
     pub(super) fn selector(&self) -> Selector {
@@ -40,8 +50,9 @@ impl Sandbox {
 
     /// Stops it and deletes its files and settings. An adopted box is only forgotten.
     ///
-    /// This takes the box's whole name. With `force`, its processes get no time to exit.
-    pub fn remove(&self, force: bool) -> Result<()> {
+    /// This takes the box's whole name. Without `force`, it fails if that would lose work that the host
+    /// lacks. It returns the host's remote-tracking branches that stay because they hold the box's commits.
+    pub fn remove(&self, force: bool) -> Result<Vec<String>> {
         self.call(BoxCall::Remove { force }, &[])?.receive()
     }
 
@@ -118,8 +129,8 @@ impl Transient {
         Self { sandbox, lease }
     }
 
-    /// Removes the box and waits until it is gone, which dropping does not.
-    pub fn finish(mut self) -> Result<()> {
+    /// Waits for what dropping also does: [`Sandbox::remove`], without force. A box that is kept is stopped.
+    pub fn finish(mut self) -> Result<Vec<String>> {
         self.lease.finish();
         self.lease.receive()
     }

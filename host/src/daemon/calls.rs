@@ -9,7 +9,8 @@ use tokio::net::UnixStream;
 
 use super::boxes::Registry;
 use super::peer::Peer;
-use super::{copy, exec, forward, transport};
+use super::workspace::{self, Ready, landing};
+use super::{copy, exec, forward, sync, transport};
 
 pub async fn serve(registry: Arc<Registry>, socket: UnixStream) {
     let Ok(mut peer) = Peer::new(socket).await else { return };
@@ -31,11 +32,11 @@ async fn dispatch(registry: &Registry, peer: &mut Peer) -> Result<()> {
         }
         Call::List => peer.to.send(Ok(registry.list().await)).await,
         Call::Create(creation, options, caller) => {
-            let sandbox = registry.create(&creation, options, caller).await?;
-            peer.to.send(Ok(sandbox.name.clone())).await;
+            let (sandbox, left_out) = registry.create(&creation, options, caller).await?;
+            peer.to.send(Ok((sandbox.name.clone(), left_out))).await;
             if matches!(creation, Creation::Transient) {
                 peer.from.left().await;
-                peer.to.send(registry.remove(&sandbox, true).await).await;
+                peer.to.send(registry.retire(&sandbox).await).await;
             }
         }
         Call::Configure { scope, key, value, caller } => {
@@ -79,6 +80,29 @@ async fn dispatch_to_box(
             peer.to.send(sandbox.ask::<()>(&HostRequest::Signal(id, signal)).await).await
         }
         BoxCall::Copy { transfer, progress } => copy::run(&sandbox, transfer, progress, peer).await?,
+        BoxCall::Sync(subject, caller) => sync::serve(registry, &sandbox, subject, &caller, peer).await?,
+        BoxCall::Undo(direction) => peer.to.send(sync::undo(&sandbox, direction).await).await,
+        BoxCall::Fetch => {
+            let Ready { checkout, mirror, .. } = workspace::ready(&sandbox)?;
+            sandbox.link.first_attempt().await;
+            if let Some((session, _)) = sandbox.link.current() {
+                landing::fetch(&sandbox, &session).await?;
+            }
+            peer.to.send(Ok((sandbox.name.clone(), checkout, mirror.folder().to_owned()))).await;
+        }
+        BoxCall::Land { branch, force } => {
+            let own = workspace::ready(&sandbox)?.checkout.branch;
+            peer.to.send(landing::land(&sandbox, &own, branch.as_ref().unwrap_or(&own), force).await).await;
+        }
+        BoxCall::Offer { commit, reference } => {
+            peer.to.send(landing::offer(&sandbox, &commit, &reference).await).await
+        }
+        BoxCall::SetBranch(branch) => {
+            let set = sandbox.amend(|record| {
+                record.workspace.iter_mut().for_each(|stored| stored.checkout.branch.clone_from(&branch))
+            });
+            peer.to.send(set).await;
+        }
         BoxCall::Tools { apply } => peer.to.send(super::tools::report(&sandbox, apply).await).await,
     }
     Ok(())

@@ -3,12 +3,14 @@
 use std::future::pending;
 use std::io;
 use std::os::fd::OwnedFd;
+use std::time::Duration;
 
 use boxlink::{Attach, Error, ErrorKind, Exit, ProcessId, Result, Signal};
 use boxlink_protocol::frame::Lane;
 use boxlink_protocol::message::exec::{Event, Exec, Input};
 use boxlink_protocol::message::{HostRequest, Reply};
 use boxlink_protocol::session::{self, Receiver, Sender, Session};
+use tokio::io::AsyncReadExt;
 
 use super::boxes::{CloseOnDrop, Managed};
 use super::peer::{FromClient, Peer, ToClient};
@@ -28,7 +30,7 @@ pub async fn run(sandbox: &Managed, mut command: Exec, peer: &mut Peer) -> Resul
     {
         return Err(Error::usage(format_args!("{name:?} cannot name a variable")));
     }
-    sandbox.add_defaults(&mut command);
+    sandbox.add_defaults(&mut command)?;
     if command.detach {
         peer.to.send(sandbox.ask::<Event>(&HostRequest::Exec(command)).await).await;
         return Ok(());
@@ -36,9 +38,38 @@ pub async fn run(sandbox: &Managed, mut command: Exec, peer: &mut Peer) -> Resul
     relay(sandbox, HostRequest::Exec(command), OnBrokenPipe::TellCommand, peer).await
 }
 
+/// Runs a command for the daemon's own purposes, and returns its stdout. Any status but 0 is an error.
+pub async fn capture(session: &Session, command: Exec) -> Result<Vec<u8>> {
+    const MAX_STDOUT: u64 = 64 << 20;
+    const MAX_STDERR: u64 = 500;
+    const TIME_LIMIT: Duration = Duration::from_secs(120);
+    let (stream, mut control) = session.open(&HostRequest::Exec(command)).await?;
+    let read = async |lane, most| {
+        let (mut lane, mut bytes) = (stream.receiver(lane), Vec::new());
+        let _ = (&mut lane).take(most).read_to_end(&mut bytes).await;
+        (tokio::io::copy(&mut lane, &mut tokio::io::sink()).await.unwrap_or(0), bytes)
+    };
+    let all = async {
+        tokio::join!(
+            read(Lane::Data, MAX_STDOUT),
+            read(Lane::Error, MAX_STDERR),
+            control.receive::<Reply<Event>>()
+        )
+    };
+    let ((excess, stdout), (_, stderr), ending) =
+        tokio::time::timeout(TIME_LIMIT, all).await.map_err(|_| Error::failed("it took too long"))?;
+    match ending?? {
+        Event::Exited(exit) if exit.success() && excess == 0 => Ok(stdout),
+        _ => Err(Error::failed(format_args!(
+            "a command in the box failed: {}",
+            String::from_utf8_lossy(&stderr).trim()
+        ))),
+    }
+}
+
 pub async fn ssh_server(sandbox: &Managed, peer: &mut Peer) -> Result<()> {
     let mut base = Exec::default();
-    sandbox.add_defaults(&mut base);
+    sandbox.add_defaults(&mut base)?;
     relay(sandbox, HostRequest::Ssh(base), OnBrokenPipe::Leave, peer).await
 }
 

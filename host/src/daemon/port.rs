@@ -34,7 +34,7 @@ impl From<session::Error> for Broken {
 }
 
 fn can_be_polled(fd: &OwnedFd) -> io::Result<bool> {
-    let kind = SFlag::from_bits_truncate(fstat(fd)?.st_mode) & SFlag::S_IFMT;
+    let kind = boxlink_protocol::os::kind_of(&fstat(fd)?);
     Ok(is_nonblocking(fd)?
         && (matches!(kind, SFlag::S_IFIFO | SFlag::S_IFSOCK) || io::IsTerminal::is_terminal(fd)))
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::values::{choice, parse_duration, path, url};
+use super::values::{choice, mebibytes, parse_duration, path, url};
 use super::{KeyFingerprint, Settings, Value};
 use crate::{Error, Result};
 
@@ -43,6 +43,12 @@ fn keepalive(text: &str) -> std::result::Result<Duration, String> {
 impl Key {
     /// Every key.
     pub const ALL: &[Self] = &[
+        Self {
+            name: "git.land_limit",
+            help: "the most, in MiB, that one fetch of a box's new commits may take",
+            default: &["1024"],
+            store: Store::One(|all, text| mebibytes(text).map(|value| all.land_limit = value)),
+        },
         Self {
             name: "github.access",
             help: "off, read or push; any but off puts gh and GitHub's host keys in the box",

@@ -30,6 +30,7 @@ pub struct Settings {
     pub keepalive: Duration,
     pub resume_timeout: Duration,
     pub image_engine: Option<crate::Engine>,
+    pub land_limit: u64,
     pub guest_dir: Option<PathBuf>,
 }
 

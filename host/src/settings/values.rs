@@ -74,6 +74,12 @@ pub fn path(text: &str) -> Result<PathBuf, String> {
     if path.is_absolute() { Ok(path) } else { Err("expected a path that starts with / or ~/".into()) }
 }
 
+pub fn mebibytes(text: &str) -> Result<u64, String> {
+    text.parse::<u32>()
+        .map(|count| u64::from(count) << 20)
+        .map_err(|_| "expected a whole number of MiB".into())
+}
+
 pub fn url(text: &str) -> Result<String, String> {
     let known = ["https://", "http://", "file:///"].iter().any(|scheme| text.starts_with(scheme));
     if known { Ok(text.into()) } else { Err("expected an https://, http:// or file:/// URL".into()) }

@@ -2,6 +2,7 @@
 //!
 //! Boxes outlive host upgrades, so these types only ever gain variants, at the end.
 
+pub mod control;
 pub mod exec;
 pub mod tools;
 
@@ -9,8 +10,9 @@ use serde::{Deserialize, Serialize};
 
 use self::exec::{Attach, Exec, ProcessId, Signal};
 use crate::codec::{MAX_MESSAGE, Message};
+use crate::os::OsBytes;
 use crate::session::{self, Control};
-use crate::tree;
+use crate::{sync, tree};
 
 /// What the host asks of the guest.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -37,6 +39,12 @@ pub enum HostRequest {
     Ssh(Exec),
     /// Shut down. There is no reply but the link's goodbye.
     Shutdown,
+    /// Make an empty folder for the workspace of the box of this name. The reply is its path.
+    Workspace(String),
+    /// Send an empty reply now, and again whenever a branch of the checkout in this folder may have moved.
+    WatchBranches(OsBytes),
+    /// Do one step of a sync.
+    Sync(sync::Request),
 }
 
 /// What the guest asks of the host.
@@ -46,6 +54,8 @@ pub enum GuestRequest {
     Agent,
     /// The data lane carries a connection to this port, which the host asked the guest to listen on.
     Accepted(u16),
+    /// The data lane carries one call of `boxlink-ctl`: a [`control::Call`], then [`control::Answer`]s.
+    Control,
 }
 
 impl Message for HostRequest {

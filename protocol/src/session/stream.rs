@@ -51,7 +51,7 @@ impl Stream {
 
     /// The reading end of a lane. Take it once.
     pub fn receiver(&self, lane: Lane) -> Receiver {
-        Receiver { stream: self.0.clone(), lane, partial: Vec::new() }
+        Receiver { stream: self.0.clone(), lane, partial: Vec::new(), message_bytes: 0 }
     }
 
     /// Both ends of the control lane. Take them once.
@@ -176,6 +176,7 @@ pub struct Receiver {
     lane: Lane,
     /// The start of a message whose end has not arrived.
     partial: Vec<u8>,
+    message_bytes: usize,
 }
 
 impl Receiver {
@@ -205,11 +206,17 @@ impl Receiver {
                 None => PREFIX_LEN,
             };
             if self.partial.len() == wanted {
+                self.message_bytes += wanted;
                 return Ok(codec::decode(&std::mem::take(&mut self.partial)[PREFIX_LEN..])?);
             }
             let bytes = poll_fn(|cx| self.poll_chunk(cx, wanted - self.partial.len())).await?;
             self.partial.extend_from_slice(&bytes.ok_or(Error::Cut)?);
         }
+    }
+
+    /// The size of all the messages received so far.
+    pub fn message_bytes(&self) -> usize {
+        self.message_bytes
     }
 
     /// Offers the peer a full window at once, for a lane that is about to carry bulk.

@@ -9,7 +9,7 @@ mod receive;
 pub mod record;
 mod roots;
 mod send;
-mod staged;
+pub(crate) mod staged;
 
 use std::io;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 pub use self::reader::{Item, Piece, Reader};
 pub use self::receive::{Origin, receive};
 pub use self::roots::Wanted;
-pub use self::send::send;
+pub use self::send::{send, send_listed};
 use crate::codec::Message;
 use crate::os::{self, OsBytes};
 use crate::session;

@@ -169,6 +169,11 @@ impl Reader {
         Ok(piece)
     }
 
+    /// The file that [`Self::item`] has just started, with its holes as zeroes.
+    pub fn content(&mut self) -> impl io::Read {
+        Content { reader: self, piece: Piece::Hole(0) }
+    }
+
     fn enter(&mut self, name: Option<OsBytes>, meta: Option<Meta>) -> Result<Item, Error> {
         self.depth += 1;
         if self.depth > MAX_DEPTH {
@@ -232,6 +237,27 @@ impl Reader {
             joined.extend_from_slice(&self.up_to(count - joined.len())?);
         }
         Ok(joined.into())
+    }
+}
+
+struct Content<'a> {
+    reader: &'a mut Reader,
+    piece: Piece,
+}
+
+impl io::Read for Content<'_> {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        loop {
+            match &mut self.piece {
+                Piece::Data(bytes) if !bytes.is_empty() => return bytes.reader().read(into),
+                Piece::Hole(left @ 1..) => {
+                    return io::repeat(0).take(*left).read(into).inspect(|&count| *left -= count as u64);
+                }
+                Piece::Done => return Ok(0),
+                Piece::Abandoned => return Err(io::Error::other("it could not be read whole at the source")),
+                _ => self.piece = self.reader.piece().map_err(io::Error::other)?,
+            }
+        }
     }
 }
 

@@ -1,10 +1,11 @@
 //! Walks files and folders by directory handle, and writes them as records.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ffi::{CStr, CString};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
+use std::path::Path;
 
 use nix::dir::{Dir, Type};
 use nix::errno::Errno;
@@ -17,7 +18,7 @@ use walkdir::WalkDir;
 use super::record::{Record, Writer};
 use super::roots::{self, root_name};
 use super::{MAX_DEPTH, Problem, Sources, refusal};
-use crate::os::OsBytes;
+use crate::os::{OsBytes, kind_of};
 use crate::session;
 
 /// A file smaller than this is not worth two calls to look for holes, unless it is short of blocks.
@@ -43,6 +44,38 @@ pub fn send(sources: &Sources, mut writer: Writer) -> Result<(), session::Error>
         walk.descend()?;
     }
     walk.writer.finish()
+}
+
+/// Sends these paths below `folder` as its contents. A folder among them goes empty, and a hard link as a file.
+pub fn send_listed<'a>(
+    folder: &Path,
+    paths: impl IntoIterator<Item = &'a [u8]>,
+    mut writer: Writer,
+) -> Result<(), session::Error> {
+    let mut selection = Selection::default();
+    for path in paths.into_iter().filter(|path| crate::sync::is_plain_path(path)) {
+        let names = path.split(|&byte| byte == b'/').filter_map(|name| CString::new(name).ok());
+        names.fold(&mut selection, |selection, name| selection.0.entry(name).or_default());
+    }
+    writer.record(&Record::Start { several: false, total: None })?;
+    let mut walk =
+        Walk { writer, path: b".".into(), levels: Vec::new(), links: HashMap::new(), linked_files: 0 };
+    let path = CString::new(folder.as_os_str().as_encoded_bytes()).unwrap_or_default();
+    let outcome =
+        walk.folder(Entry { folder: AT_FDCWD, path: &path, follow: true, name: None }, Some(selection));
+    walk.settle(outcome.map(Some))?;
+    walk.descend()?;
+    walk.writer.finish()
+}
+
+/// The names to take from a folder, each with those to take from it in turn.
+#[derive(Default)]
+struct Selection(BTreeMap<CString, Selection>);
+
+/// An entry that is still to be sent, and what is known of it.
+enum Pending {
+    Listed(Option<Type>),
+    Selected(Selection),
 }
 
 fn measure(sources: &Sources, path: &[u8]) -> u64 {
@@ -110,7 +143,7 @@ impl Entry<'_> {
 struct Level {
     folder: Dir,
     /// What is left of it, last first.
-    entries: Vec<(ino_t, CString, Option<Type>)>,
+    entries: Vec<(CString, Pending)>,
     path_len: usize,
 }
 
@@ -128,12 +161,15 @@ impl Walk {
     fn root(&mut self, sources: &Sources, name: Option<&[u8]>) -> Result<Option<Level>, Fault> {
         let path = roots::resolve(&sources.base, &self.path).into_os_string().into_vec();
         let path = CString::new(path).map_err(|_| Errno::EINVAL)?;
-        self.entry(Entry { folder: AT_FDCWD, path: &path, follow: sources.follow, name }, None)
+        self.entry(
+            Entry { folder: AT_FDCWD, path: &path, follow: sources.follow, name },
+            Pending::Listed(None),
+        )
     }
 
     fn descend(&mut self) -> Result<(), session::Error> {
         while let Some(mut level) = self.levels.pop() {
-            let Some((_, name, kind)) = level.entries.pop() else {
+            let Some((name, kind)) = level.entries.pop() else {
                 self.writer.record(&Record::Leave)?;
                 continue;
             };
@@ -160,15 +196,17 @@ impl Walk {
         Ok(())
     }
 
-    fn entry(&mut self, entry: Entry<'_>, listed_as: Option<Type>) -> Result<Option<Level>, Fault> {
-        let kind = match listed_as {
-            Some(Type::File) => SFlag::S_IFREG,
-            Some(Type::Directory) => SFlag::S_IFDIR,
-            _ => kind_of(&entry.stat()?),
+    fn entry(&mut self, entry: Entry<'_>, pending: Pending) -> Result<Option<Level>, Fault> {
+        let (kind, selection) = match pending {
+            Pending::Listed(Some(Type::File)) => (SFlag::S_IFREG, None),
+            Pending::Listed(Some(Type::Directory)) => (SFlag::S_IFDIR, None),
+            Pending::Listed(_) => (kind_of(&entry.stat()?), None),
+            Pending::Selected(below) if below.0.is_empty() => (kind_of(&entry.stat()?), Some(below)),
+            Pending::Selected(below) => (SFlag::S_IFDIR, Some(below)),
         };
         match kind {
-            SFlag::S_IFDIR => return self.folder(entry).map(Some),
-            SFlag::S_IFREG => self.file(entry)?,
+            SFlag::S_IFDIR => return self.folder(entry, selection).map(Some),
+            SFlag::S_IFREG => self.file(entry, selection.is_none())?,
             SFlag::S_IFLNK => {
                 let (meta, target) = ((&entry.stat()?).into(), readlinkat(entry.folder, entry.path)?.into());
                 self.writer.record(&Record::Symlink { name: entry.name(), meta, target })?;
@@ -180,22 +218,19 @@ impl Walk {
         Ok(None)
     }
 
-    fn folder(&mut self, entry: Entry<'_>) -> Result<Level, Fault> {
+    fn folder(&mut self, entry: Entry<'_>, selection: Option<Selection>) -> Result<Level, Fault> {
         // The parent is off the stack while its entry is being sent.
         if self.levels.len() + 1 >= MAX_DEPTH {
             return Err(io::Error::other(format!("more than {MAX_DEPTH} folders deep")).into());
         }
         let mut folder = Dir::from_fd(entry.open(OFlag::O_DIRECTORY)?)?;
         let meta = (&fstat(&folder)?).into();
-        let mut entries = Vec::new();
-        for listed in folder.iter() {
-            let listed = listed?;
-            if listed.file_name() != c"." && listed.file_name() != c".." {
-                entries.push((listed.ino(), listed.file_name().to_owned(), listed.file_type()));
+        let entries = match selection {
+            Some(Selection(names)) => {
+                names.into_iter().rev().map(|(name, below)| (name, Pending::Selected(below))).collect()
             }
-        }
-        // Disks store inodes in this order.
-        entries.sort_unstable_by_key(|&(inode, ..)| std::cmp::Reverse(inode));
+            None => read_folder(&mut folder)?,
+        };
         self.writer.record(&match entry.name {
             Some(_) => Record::Enter { name: entry.name(), meta: Some(meta) },
             None => Record::Contents(meta),
@@ -204,13 +239,13 @@ impl Walk {
         Ok(Level { folder, entries, path_len })
     }
 
-    fn file(&mut self, entry: Entry<'_>) -> Result<(), Fault> {
+    fn file(&mut self, entry: Entry<'_>, keep_links: bool) -> Result<(), Fault> {
         let file = entry.open(OFlag::empty())?;
         let stat = fstat(&file)?;
         if kind_of(&stat) != SFlag::S_IFREG {
             return Err(changed());
         }
-        let (identity, linked) = ((stat.st_dev, stat.st_ino), stat.st_nlink > 1);
+        let (identity, linked) = ((stat.st_dev, stat.st_ino), keep_links && stat.st_nlink > 1);
         if linked && let Some(&to) = self.links.get(&identity) {
             return Ok(self.writer.record(&Record::HardLink { name: entry.name(), to })?);
         }
@@ -258,6 +293,19 @@ impl Walk {
     }
 }
 
+fn read_folder(folder: &mut Dir) -> nix::Result<Vec<(CString, Pending)>> {
+    let mut entries = Vec::new();
+    for listed in folder.iter() {
+        let listed = listed?;
+        if listed.file_name() != c"." && listed.file_name() != c".." {
+            entries.push((listed.ino(), listed.file_name().to_owned(), listed.file_type()));
+        }
+    }
+    // Disks store inodes in this order.
+    entries.sort_unstable_by_key(|&(inode, ..)| std::cmp::Reverse(inode));
+    Ok(entries.into_iter().map(|(_, name, kind)| (name, Pending::Listed(kind))).collect())
+}
+
 /// Moves to the first data at or after `offset`, and says where it starts and ends.
 fn next_data(file: BorrowedFd<'_>, offset: i64, size: i64) -> nix::Result<(i64, i64)> {
     let (starts, ends) = match lseek(file, offset, Whence::SeekData) {
@@ -271,8 +319,4 @@ fn next_data(file: BorrowedFd<'_>, offset: i64, size: i64) -> nix::Result<(i64, 
 
 fn changed() -> Fault {
     refusal("it changed while it was being read").into()
-}
-
-pub(super) fn kind_of(stat: &FileStat) -> SFlag {
-    SFlag::from_bits_truncate(stat.st_mode) & SFlag::S_IFMT
 }

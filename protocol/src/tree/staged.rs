@@ -7,29 +7,63 @@ use std::os::fd::BorrowedFd;
 
 use nix::errno::Errno;
 use nix::fcntl::{AtFlags, OFlag, openat, renameat};
-use nix::sys::stat::{Mode, SFlag, fstatat};
-use nix::unistd::{UnlinkatFlags, unlinkat};
+use nix::sys::stat::{FileStat, Mode, SFlag, fstatat};
+use nix::unistd::{UnlinkatFlags, linkat, unlinkat};
 
 use super::refusal;
-use super::send::kind_of;
 use crate::handshake::Token;
+use crate::os::kind_of;
 
 const PRIVATE: Mode = Mode::S_IRUSR.union(Mode::S_IWUSR);
 
 /// A name that is removed again unless it is renamed.
-struct Temporary<'a> {
+pub struct Temporary<'a> {
     folder: BorrowedFd<'a>,
     name: String,
 }
 
 impl<'a> Temporary<'a> {
-    fn new(folder: BorrowedFd<'a>) -> Self {
+    pub fn new(folder: BorrowedFd<'a>) -> Self {
         Self { folder, name: format!(".boxlink-{}", Token::random()) }
+    }
+
+    pub fn name(&self) -> &OsStr {
+        self.name.as_ref()
+    }
+
+    /// Fails with `EEXIST` if anything is called `name`.
+    pub fn rename_to_vacant(&self, name: &OsStr) -> nix::Result<()> {
+        match linkat(self.folder, self.name(), self.folder, name, AtFlags::empty()) {
+            // The file system has no hard links.
+            Err(Errno::EPERM | Errno::EOPNOTSUPP) if self.stat(name).is_err() => {
+                renameat(self.folder, self.name(), self.folder, name)
+            }
+            other => other,
+        }
+    }
+
+    /// Replaces `name` if it is `expected`, and says whether it was.
+    ///
+    /// Where the system can exchange two names, what was displaced is judged again, which leaves no gap.
+    pub fn replace_if(&self, name: &OsStr, expected: impl Fn(&FileStat) -> bool) -> nix::Result<bool> {
+        let holds_expected = |name| self.stat(name).is_ok_and(|stat| expected(&stat));
+        if !holds_expected(name) {
+            return Ok(false);
+        }
+        match system::exchange(self.folder, self.name(), name) {
+            Ok(()) if holds_expected(self.name()) => Ok(true),
+            Ok(()) => system::exchange(self.folder, self.name(), name).map(|()| false),
+            Err(_) => renameat(self.folder, self.name(), self.folder, name).map(|()| true),
+        }
+    }
+
+    fn stat(&self, name: &OsStr) -> nix::Result<FileStat> {
+        fstatat(self.folder, name, AtFlags::AT_SYMLINK_NOFOLLOW)
     }
 
     /// Replaces only files and links: a rename would as readily remove /dev/null.
     fn rename_to(&self, name: &OsStr) -> io::Result<()> {
-        match fstatat(self.folder, name, AtFlags::AT_SYMLINK_NOFOLLOW).map(|stat| kind_of(&stat)) {
+        match self.stat(name).map(|stat| kind_of(&stat)) {
             Err(_) | Ok(SFlag::S_IFREG | SFlag::S_IFLNK) => {}
             Ok(SFlag::S_IFDIR) => return Err(refusal("a file cannot replace a folder")),
             Ok(_) => return Err(refusal("a file cannot replace a device, fifo or socket")),
@@ -76,12 +110,12 @@ pub struct Staged<'a> {
 
 impl Stage {
     pub fn new() -> Self {
-        Self { nameless: nameless::is_usable() }
+        Self { nameless: system::is_usable() }
     }
 
     /// Prefers a file with no name, which not even `kill -9` can leave behind.
     pub fn create(self, folder: BorrowedFd<'_>) -> io::Result<Staged<'_>> {
-        match self.nameless.then(|| nameless::create(folder)) {
+        match self.nameless.then(|| system::create(folder)) {
             Some(Err(Errno::EOPNOTSUPP)) | None => {
                 let temporary = Temporary::new(folder);
                 let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
@@ -93,7 +127,16 @@ impl Stage {
     }
 }
 
-impl Staged<'_> {
+impl<'a> Staged<'a> {
+    /// Gives the file a name, though not yet its own.
+    pub fn into_temporary(self) -> io::Result<Temporary<'a>> {
+        let Some(temporary) = self.temporary else {
+            let temporary = Temporary::new(self.folder);
+            return Ok(system::link(&self.file, self.folder, temporary.name()).map(|()| temporary)?);
+        };
+        Ok(nix::unistd::close(self.file).map(|()| temporary)?)
+    }
+
     pub fn commit(self, name: &OsStr) -> io::Result<()> {
         match &self.temporary {
             Some(temporary) => {
@@ -101,16 +144,14 @@ impl Staged<'_> {
                 nix::unistd::close(self.file)?;
                 temporary.rename_to(name)
             }
-            None => place(self.folder, name, |name| nameless::link(&self.file, self.folder, name)),
+            None => place(self.folder, name, |name| system::link(&self.file, self.folder, name)),
         }
     }
 }
 
 #[cfg(target_os = "linux")]
-mod nameless {
+mod system {
     use std::os::fd::AsRawFd;
-
-    use nix::unistd::linkat;
 
     use super::*;
 
@@ -120,6 +161,10 @@ mod nameless {
 
     pub fn create(folder: BorrowedFd<'_>) -> nix::Result<File> {
         openat(folder, c".", OFlag::O_WRONLY | OFlag::O_TMPFILE | OFlag::O_CLOEXEC, PRIVATE).map(File::from)
+    }
+
+    pub fn exchange(folder: BorrowedFd<'_>, one: &OsStr, other: &OsStr) -> nix::Result<()> {
+        nix::fcntl::renameat2(folder, one, folder, other, nix::fcntl::RenameFlags::RENAME_EXCHANGE)
     }
 
     pub fn link(file: &File, folder: BorrowedFd<'_>, name: &OsStr) -> nix::Result<()> {
@@ -135,7 +180,7 @@ mod nameless {
 }
 
 #[cfg(not(target_os = "linux"))]
-mod nameless {
+mod system {
     use super::*;
 
     pub fn is_usable() -> bool {
@@ -143,6 +188,10 @@ mod nameless {
     }
 
     pub fn create(_: BorrowedFd<'_>) -> nix::Result<File> {
+        Err(Errno::EOPNOTSUPP)
+    }
+
+    pub fn exchange(_: BorrowedFd<'_>, _: &OsStr, _: &OsStr) -> nix::Result<()> {
         Err(Errno::EOPNOTSUPP)
     }
 

@@ -29,6 +29,13 @@ pub fn all(arena: &Arena) {
     whole_process("exec /bin/true, whole process", 300).process("two bare spawns", "env /bin/true").run();
     library("exec /bin/true, library", 1000).run();
 
+    Race::new(host, "a new box, to its first output", 20)
+        .before("boxlink rm -f new")
+        .script("boxlink up, then exec", "boxlink up new --workspace none; X new true")
+        .process("new ssh login", "ssh -F ssh -S none peer true")
+        .process("bare bubblewrap", "bwrap --unshare-all --ro-bind / / true")
+        .run();
+
     let during_bulk = "exec /bin/true, 95th percentile during bulk on each one's own link";
     if is_wanted(during_bulk) {
         let _bulk = ["boxlink exec b", "ssh -F ssh peer"]

@@ -1,10 +1,13 @@
 //! Times boxlink, its peers and the local floor in one run. Words on the command line select work by title.
 
+#![allow(missing_docs, reason = "nothing here is a library")]
 #![allow(clippy::unwrap_used, reason = "a contender that fails ends the run")]
 
 mod copy;
 mod exec;
 mod race;
+mod reach;
+mod workspace;
 
 use std::path::Path;
 
@@ -57,6 +60,10 @@ fn main() {
     let memory = Arena::new(Path::new("/dev/shm"));
     exec::all(&memory);
     copy::all(&memory, "tmpfs");
+    workspace::all(&memory, "tmpfs");
+    reach::all(&memory);
     drop(memory);
-    copy::all(&Arena::new(Path::new("/var/tmp")), "disk");
+    let disk = Arena::new(Path::new("/var/tmp"));
+    copy::all(&disk, "disk");
+    workspace::all(&disk, "disk");
 }

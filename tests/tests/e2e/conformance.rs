@@ -1,13 +1,18 @@
 //! The same features over every transport. Scripts for the box use only busybox, ssh-add and socat.
 
-use boxlink_tests::{Guest, Host, Podman, Terminal, Vm, free_port};
+use boxlink_tests::{Guest, Host, Podman, Sshd, Terminal, Vm, free_port};
 
+use crate::ssh_listener::Listening;
 use crate::tools::{gh_mirror, status};
 
 /// What a box needs beside a shell.
 pub const PROGRAMS: &[&str] = &["ssh", "ssh-add", "socat"];
 
-pub fn check(host: &Host) {
+/// `make` is the command that makes box `b`. It runs in a project, which the box gets a clone of.
+fn check(host: &Host, make: &str) {
+    host.ok("git init -q project; echo committed >project/file; git -C project add file");
+    host.until(&format!("cd project; {make}"));
+    workspace(host);
     host.ok("head -c 3000000 /dev/urandom >random");
     exec(host);
     terminal(host);
@@ -15,6 +20,13 @@ pub fn check(host: &Host) {
     agent(host);
     tools(host);
     forward(host);
+}
+
+fn workspace(host: &Host) {
+    assert_eq!(
+        host.ok("X b sh -c 'cat file; echo edited >file'; boxlink download b -y; cat project/file"),
+        "committed\nchange   file\nedited"
+    );
 }
 
 fn exec(host: &Host) {
@@ -70,43 +82,62 @@ fn forward(host: &Host) {
 
 #[test]
 fn local_box() {
-    check(&Host::with_box());
+    check(&Host::default(), "boxlink up b");
 }
 
 #[test]
 fn unix_socket() {
     let host = Host::default();
-    let _guest = Guest::adopted(&host, "b");
-    check(&host);
+    let guest = Guest::start(&host, "b", "SYSTEM --as-pid-1 GUEST");
+    check(&host, &format!("boxlink connect b unix:{}", guest.socket.display()));
 }
 
 #[test]
 fn hybrid_vsock() {
     let host = Host::default();
-    let _vm = Vm::boot(&host, PROGRAMS).connect(&host, "b");
-    check(&host);
+    let vm = Vm::boot(&host, PROGRAMS);
+    check(&host, &format!("boxlink connect b {}", vm.address()));
+}
+
+#[test]
+fn stock_sshd() {
+    let host = Host::default();
+    host.ok("mkdir ~/.ssh; ssh-keygen -qt ed25519 -N '' -f key; cp key ~/.ssh/id_ed25519");
+    let sshd = Sshd::boxed(&host).known_to(&host);
+    check(&host, &format!("boxlink connect b ssh://dev@127.0.0.1:{}", sshd.port));
+}
+
+#[test]
+fn the_guests_own_ssh_port() {
+    let host = Listening::host();
+    let guest = Listening::start(&host, "");
+    host.ok("mkdir ~/.ssh; cp good ~/.ssh/id_ed25519");
+    check(
+        &host,
+        &format!("boxlink connect b ssh://127.0.0.1:{} --host-key {}", guest.port, guest.fingerprint),
+    );
+    assert_eq!(host.ok("head -c 300M /dev/urandom | X -i b cat | wc -c"), "314572800");
 }
 
 #[test]
 fn running_container() {
     let host = Host::default();
     let _podman = Podman::with_image(&host, PROGRAMS, &[]);
-    host.ok("podman run -d --name running small sleep 1000; boxlink connect b podman:running");
-    check(&host);
+    host.ok("podman run -d --name running small sleep 1000");
+    check(&host, "boxlink connect b podman:running");
 }
 
 #[test]
 fn image() {
     let host = Host::default();
-    let _podman = Podman::with_image(&host, PROGRAMS, &[]);
-    host.ok("boxlink up b --workspace none --image small");
-    check(&host);
+    let _podman = Podman::with_image(&host, PROGRAMS, &["USER dev"]);
+    check(&host, "boxlink up b --image small");
 }
 
 #[test]
 fn command() {
     let host = Host::default();
     let _podman = Podman::with_image(&host, PROGRAMS, &[]);
-    host.ok("podman run -d --name pod small sleep 1000; boxlink connect b 'cmd:podman exec -i --detach-keys= pod'");
-    check(&host);
+    host.ok("podman run -d --name pod small sleep 1000");
+    check(&host, "boxlink connect b 'cmd:podman exec -i --detach-keys= pod'");
 }

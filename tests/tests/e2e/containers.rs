@@ -60,3 +60,14 @@ fn a_command_that_does_not_lead_to_a_box_says_why() {
     host.fails("boxlink connect b 'cmd:echo not logged in >&2; false'", 125, "not logged in");
     host.fails("boxlink connect b cmd:true", 125, "does it pass stdin on");
 }
+
+#[test]
+fn a_container_can_share_the_working_tree() {
+    let host = crate::workspace::project();
+    let _podman = Podman::with_image(&host, &["git"], &[]);
+    host.ok("cd p; boxlink up b --image small --workspace mount; X b sh -c 'echo box >a; git commit -qam box'; boxlink git land");
+    assert_eq!(
+        host.ok("cd p; cat a; git log -1 --format=%s boxlink/b; git status --porcelain"),
+        "box\nbox\n M a"
+    );
+}

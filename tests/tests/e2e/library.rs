@@ -3,14 +3,15 @@
 use std::io::{BufRead, BufReader, Write};
 use std::time::Duration;
 
-use boxlink::{BoxOptions, ErrorKind, Exit, Signal, Stdio};
+use boxlink::{BoxOptions, ErrorKind, Exit, Signal, Stdio, Workspace};
 use boxlink_tests::Host;
 
 #[test]
 fn a_program_can_make_a_box_work_in_it_and_remove_it() {
     let host = Host::default();
     let client = host.client();
-    let sandbox = client.up(&"demo".parse().unwrap(), &BoxOptions::default()).unwrap();
+    let options = BoxOptions { workspace: Some(Workspace::None), ..BoxOptions::default() };
+    let sandbox = client.up(&"demo".parse().unwrap(), &options).unwrap();
     host.ok("seq 300000 >numbers");
     assert!(sandbox.copy().upload([host.path("numbers")], ".").unwrap().is_complete());
 
@@ -28,7 +29,7 @@ fn a_program_can_make_a_box_work_in_it_and_remove_it() {
         ErrorKind::Usage
     );
 
-    sandbox.remove(false).unwrap();
+    assert!(sandbox.remove(false).unwrap().is_empty());
     assert_eq!(sandbox.info().unwrap_err().kind(), ErrorKind::NoSuchBox);
 }
 

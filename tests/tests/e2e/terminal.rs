@@ -31,7 +31,8 @@ fn keys_reach_the_box_and_ctrl_c_interrupts_there() {
 #[test]
 fn raw_mode_is_restored_on_every_way_out() {
     let host = Host::with_box();
-    let ways: [&dyn Fn(&mut Terminal, &str); 5] = [
+    type Way<'a> = &'a dyn Fn(&mut Terminal, &str);
+    let ways: [Way<'_>; 5] = [
         &|terminal, _| terminal.send("\r"),
         &|_, client| drop(host.ok(&format!("kill -{} {client}", Signal::SIGTERM))),
         &|_, client| drop(host.ok(&format!("kill -{} {client}", Signal::SIGKILL))),

@@ -8,3 +8,9 @@ pub const SOCKET: &str = "link.sock";
 
 /// The only part that the box can write to. The host never reads it.
 pub const FILES: &str = "files";
+
+/// A bare repository with the box's branches, once they have passed the host's checks.
+pub const MIRROR: &str = "mirror.git";
+
+/// What recent downloads replaced or deleted.
+pub const JOURNALS: &str = "undo";

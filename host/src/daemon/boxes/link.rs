@@ -17,7 +17,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 use super::Managed;
 use crate::daemon::transport::{Dial, Reached, Unreached};
-use crate::daemon::{agent, forward};
+use crate::daemon::{agent, control, forward};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -252,6 +252,7 @@ impl Dialer {
                 let session = Session::new(Side::Host);
                 tokio::spawn(serve_guest(self.sandbox.clone(), session.clone()));
                 tokio::spawn(forward::restore_in_box(self.sandbox.clone(), session.clone()));
+                self.sandbox.follow_commits(session.clone());
                 self.current =
                     Some(Current { started_by: self.attempt, session, give_up_at: Instant::now() });
                 (guest, Mark::default())
@@ -311,6 +312,7 @@ async fn serve_guest(sandbox: Arc<Managed>, session: Session) {
             match request {
                 Some(GuestRequest::Agent) => agent::serve(&sandbox, &stream).await,
                 Some(GuestRequest::Accepted(port)) => forward::carry_out(&sandbox, port, stream),
+                Some(GuestRequest::Control) => control::serve(&sandbox, &stream).await,
                 None => {}
             }
         });

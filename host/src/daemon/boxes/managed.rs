@@ -9,6 +9,7 @@ use boxlink::{Address, BoxInfo, BoxName, Error, Result, printable};
 use boxlink_protocol::codec::Message;
 use boxlink_protocol::message::exec::Exec;
 use boxlink_protocol::message::{HostRequest, Reply, tools as tools_message};
+use boxlink_protocol::os::OsBytes;
 use boxlink_protocol::session::Session;
 use tokio::process::Command;
 use tokio::task::JoinSet;
@@ -20,7 +21,8 @@ use super::{image, layout, local, mounts};
 use crate::daemon::forward::Forwards;
 use crate::daemon::transport::Unreached;
 use crate::daemon::transport::container::Cli;
-use crate::daemon::{Context, lock, stored, tools};
+use crate::daemon::workspace::landing::{self, Landing};
+use crate::daemon::{Context, lock, stored, tools, workspace};
 
 /// How long an adopted box gets to take its tools out when it is removed, without and with force.
 const TIDY_PATIENCE: Duration = Duration::from_secs(60);
@@ -32,6 +34,9 @@ pub struct Managed {
     pub link: Link,
     pub tools: tools::Progress,
     pub forwards: Forwards,
+    pub landing: Landing,
+    /// Held from the planning of a sync to its end.
+    pub syncing: tokio::sync::Mutex<()>,
     me: Weak<Self>,
     record: Mutex<Record>,
     /// Held while the box is started, stopped or deleted.
@@ -54,6 +59,8 @@ impl Managed {
             link: Link::default(),
             tools: tools::Progress::default(),
             forwards: Forwards::default(),
+            landing: Landing::default(),
+            syncing: Default::default(),
             me: me.clone(),
             record: Mutex::new(record),
             life: tokio::sync::Mutex::new(Life::Exists),
@@ -98,7 +105,8 @@ impl Managed {
 
     pub fn info(&self) -> BoxInfo {
         let (settings, (state, detail)) = (self.context.config.settings(&self.name), self.link.describe());
-        let detail = settings.as_ref().err().map(ToString::to_string).or(detail);
+        let detail =
+            settings.as_ref().err().map(ToString::to_string).or(detail).or_else(|| self.landing.problem());
         let (settings, record) = (settings.unwrap_or_default(), self.record());
         BoxInfo {
             name: self.name.clone(),
@@ -110,14 +118,41 @@ impl Managed {
                 Kind::Adopted { address, .. } => address.to_string(),
             },
             project: record.project.as_ref().map(|project| project.display().to_string()),
+            workspace: record.mode(),
+            branch: record.workspace.as_ref().map(|stored| stored.checkout.branch.clone()),
             github: settings.github_access,
             ssh_agent: settings.ssh_agent,
         }
     }
 
-    /// Puts the box's own variables under the command's.
-    pub fn add_defaults(&self, command: &mut Exec) {
-        command.env.splice(..0, self.record().env.iter().map(|(name, value)| (name.into(), value.into())));
+    /// The variables that every command gets.
+    pub fn variables(&self) -> Vec<(OsBytes, OsBytes)> {
+        self.record().env.iter().map(|(name, value)| (name.into(), value.into())).collect()
+    }
+
+    /// Where commands and copies start, if not where the guest itself does.
+    pub fn working_folder(&self) -> Result<Option<PathBuf>> {
+        let has_workspace = self.record().workspace.is_some();
+        has_workspace.then(|| workspace::ready(self).map(|workspace| workspace.path)).transpose()
+    }
+
+    /// Puts the box's own variables and folder under the command's.
+    pub fn add_defaults(&self, command: &mut Exec) -> Result<()> {
+        command.env.splice(..0, self.variables());
+        if let Some(folder) = self.working_folder()? {
+            command.dir =
+                Some(command.dir.take().map_or(folder.clone(), |dir| folder.join(dir.as_path())).into());
+        }
+        Ok(())
+    }
+
+    /// Lands the box's commits for as long as `session` lasts.
+    pub fn follow_commits(&self, session: Session) {
+        if let Some(me) = self.me.upgrade() {
+            let mut tasks = lock(&self.tasks);
+            while tasks.try_join_next().is_some() {}
+            tasks.spawn(landing::maintain(me, session));
+        }
     }
 
     fn keep_linked(&self, adopt: bool) {
@@ -151,21 +186,28 @@ impl Managed {
     }
 
     /// Brings the box up as `record` describes it. One that already runs that way is left alone.
-    pub async fn up(&self, record: Record) -> Result<()> {
+    ///
+    /// Returns the paths that a new clone did not get.
+    pub async fn up(&self, record: Record) -> Result<Vec<OsBytes>> {
         let _life = self.alive().await?;
         let old = self.record().clone();
         self.link.first_attempt().await;
         let runs_so = old.kind == record.kind && self.link.is_up();
-        self.amend(|current| *current = record)?;
+        // The workspace may have been finished while this call waited its turn.
+        self.amend(|current| {
+            *current = Record { workspace: old.workspace.clone(), forwards: old.forwards.clone(), ..record }
+        })?;
         if runs_so {
-            return Ok(());
+            return self.working_folder().map(|_| Vec::new());
         }
+        workspace::before_start(self).await?;
         let started = self.start().await;
         if started.is_err() && old.kind != self.record().kind {
             self.amend(|current| *current = old)?;
             self.pick_up();
         }
-        started
+        started?;
+        workspace::after_start(self).await
     }
 
     async fn start(&self) -> Result<()> {
@@ -173,12 +215,12 @@ impl Managed {
         self.halt(false).await?;
         mounts::check(&self.context, &self.name, &record, None)?;
         let settings = self.context.config.last_valid(&self.name);
-        let mut launched = None;
+        let (mounts, mut launched) = (&record.all_mounts(), None);
         match &record.kind {
-            Kind::Local { mounts } => {
+            Kind::Local { .. } => {
                 launched = Some(local::start(&self.folder(), &self.name, record.id, mounts, &settings)?)
             }
-            Kind::Image { engine, image, mounts } => {
+            Kind::Image { engine, image, .. } => {
                 image::start(
                     Cli(*engine, &record.surroundings),
                     &self.name,
@@ -234,14 +276,18 @@ impl Managed {
                 *down = true;
             }
         })?;
+        if let (Some((session, _)), Ok(_)) = (self.link.current(), workspace::ready(self)) {
+            // A commit made a moment ago should not have to wait for the next start. `ls` shows a failure.
+            let _ = timeout(TIDY_BRIEFLY, landing::fetch(self, &session)).await;
+        }
         self.halt(false).await?;
         self.note("box.down", "");
         Ok(())
     }
 
-    /// Says whether it was this call that deleted the box.
-    pub async fn destroy(&self, force: bool) -> Result<bool> {
-        let Ok(mut life) = self.alive().await else { return Ok(false) };
+    /// Returns the host's branches that hold the box's commits, unless another call deleted it first.
+    pub async fn destroy(&self, force: bool) -> Result<Option<Vec<String>>> {
+        let Ok(mut life) = self.alive().await else { return Ok(None) };
         let record = self.record().clone();
         if !record.is_owned() {
             let _ = timeout(if force { TIDY_BRIEFLY } else { TIDY_PATIENCE }, self.leave_as_found()).await;
@@ -253,10 +299,11 @@ impl Managed {
                 .await
                 .map_err(Error::cannot("delete the container"))?;
         }
+        let kept = workspace::forget(self).await;
         delete(self.folder()).await?;
         self.forwards.close_all();
         *life = Life::Deleted;
-        Ok(true)
+        Ok(Some(kept))
     }
 
     /// Takes the tools back out of a sandbox that is not ours, and stops a guest that we put there.
@@ -284,6 +331,11 @@ impl Managed {
         if !self.link.is_up() {
             self.start().await?;
         }
+        self.linked().await
+    }
+
+    /// The session of a box that should be running already.
+    pub async fn linked(&self) -> Result<Session> {
         self.link.session().await.map_err(|why| self.unreachable(why))
     }
 
@@ -298,7 +350,11 @@ impl Managed {
 
     /// Makes a request that has one reply.
     pub async fn ask<T: Message>(&self, request: &HostRequest) -> Result<T> {
-        let (_stream, mut control) = self.session().await?.open(request).await?;
+        self.ask_on(&self.session().await?, request).await
+    }
+
+    pub async fn ask_on<T: Message>(&self, session: &Session, request: &HostRequest) -> Result<T> {
+        let (_stream, mut control) = session.open(request).await?;
         Ok(control.receive::<Reply<T>>().await??)
     }
 }

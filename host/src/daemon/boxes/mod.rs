@@ -2,7 +2,7 @@
 
 mod grants;
 mod image;
-mod layout;
+pub mod layout;
 mod link;
 #[cfg_attr(not(target_os = "linux"), path = "no_local.rs")]
 mod local;
@@ -19,12 +19,13 @@ use boxlink::audit::Entry;
 use boxlink::rpc::{Creation, Selector, Surroundings};
 use boxlink::{BoxInfo, BoxName, BoxOptions, Error, ErrorKind, Result};
 use boxlink_protocol::handshake::Token;
+use boxlink_protocol::os::OsBytes;
 use tokio::task::JoinSet;
 
 pub use self::link::CloseOnDrop;
 pub use self::managed::Managed;
 use self::record::{Kind, Record};
-use super::{Context, forward, lock, stored, warn};
+use super::{Context, blocking, forward, lock, stored, warn, workspace};
 
 /// How long a list waits for boxes that are being dialled for the first time.
 const SETTLE: Duration = Duration::from_secs(1);
@@ -58,7 +59,7 @@ impl Registry {
     /// The commands that these belonged to cannot reach them through another daemon.
     async fn remove_transient(self: Arc<Self>, boxes: Vec<Arc<Managed>>) {
         for sandbox in boxes.iter().filter(|sandbox| sandbox.record().transient) {
-            self.remove(sandbox, true).await.unwrap_or_else(warn);
+            self.retire(sandbox).await.map(drop).unwrap_or_else(warn);
         }
     }
 
@@ -69,7 +70,7 @@ impl Registry {
         self.all().into_iter().map(leave).collect::<JoinSet<_>>().join_all().await;
     }
 
-    fn all(&self) -> Vec<Arc<Managed>> {
+    pub fn all(&self) -> Vec<Arc<Managed>> {
         lock(&self.boxes).values().cloned().collect()
     }
 
@@ -138,7 +139,7 @@ impl Registry {
         creation: &Creation,
         options: BoxOptions,
         caller: Surroundings,
-    ) -> Result<Arc<Managed>> {
+    ) -> Result<(Arc<Managed>, Vec<OsBytes>)> {
         self.context.config.file()?;
         let (name, kind) = match creation {
             Creation::Up(name) => (name.clone(), None),
@@ -146,6 +147,12 @@ impl Registry {
                 (name.clone(), Some(Kind::Adopted { address: address.clone(), down: false }))
             }
             Creation::Transient => (self.unused_name(&caller), None),
+        };
+        let checkout = if lock(&self.boxes).contains_key(&name) {
+            None
+        } else {
+            let (name, asked, caller) = (name.clone(), options.workspace, caller.clone());
+            blocking(move || workspace::project::find(&name, asked, &caller)).await?
         };
         let existing = lock(&self.boxes).get(&name).cloned();
         let mut record = match (&existing, &kind) {
@@ -167,18 +174,28 @@ impl Registry {
             }
             (_, None) => {}
         }
+        if existing.is_none() {
+            record.workspace =
+                checkout.map(|checkout| workspace::Stored { checkout, path: None, mounts: Vec::new() });
+        }
         record.apply(&options)?;
         record.agent_socket = self.agent_for(&record, &options, &caller);
         mounts::check(&self.context, &name, &record, caller.agent_socket().as_deref())?;
+        let others =
+            self.all().into_iter().filter(|other| other.name != name).map(|other| other.record().clone());
+        for other in others.chain([record.clone()]) {
+            mounts::check_pair(&record, &other).and(mounts::check_pair(&other, &record))?;
+        }
 
         let sandbox = existing.clone().map_or_else(|| self.insert(name, record.clone()), Ok)?;
-        if let Err(error) = sandbox.up(record).await.and_then(|()| self.grant_options(&sandbox, &options)) {
-            if existing.is_none() {
-                self.discard(&sandbox, true).await.unwrap_or_else(warn);
-            }
-            return Err(error);
+        let made = sandbox
+            .up(record)
+            .await
+            .and_then(|left_out| self.grant_options(&sandbox, &options).map(|()| left_out));
+        if made.is_err() && existing.is_none() {
+            self.discard(&sandbox, true).await.map(drop).unwrap_or_else(warn);
         }
-        Ok(sandbox)
+        Ok((sandbox, made?))
     }
 
     fn owned_kind(&self, name: &BoxName, options: &BoxOptions, caller: &Surroundings) -> Result<Kind> {
@@ -219,21 +236,39 @@ impl Registry {
         Ok(sandbox)
     }
 
-    pub async fn remove(&self, sandbox: &Managed, force: bool) -> Result<()> {
-        if !lock(&self.boxes).get(&sandbox.name).is_some_and(|listed| std::ptr::eq(&**listed, sandbox)) {
-            return Ok(());
+    /// Returns the host's branches that stay because they hold the box's commits.
+    pub async fn remove(&self, sandbox: &Managed, force: bool) -> Result<Vec<String>> {
+        let name = &sandbox.name;
+        if !lock(&self.boxes).get(name).is_some_and(|listed| std::ptr::eq(&**listed, sandbox)) {
+            return Ok(Vec::new());
+        }
+        if !force
+            && let Some(why) =
+                workspace::unsaved::find(sandbox).await.unwrap_or_else(|error| Some(error.to_string()))
+        {
+            let message = format!("box {name} is kept: {why}. `boxlink rm -f {name}` deletes it anyway");
+            return Err(Error::new(ErrorKind::UnsavedWork, message));
         }
         // First, so that a later box of the same name can never inherit a grant.
-        self.context.config.edit(|file| Ok(file.unset(Some(&sandbox.name), None)))?;
-        self.discard(sandbox, force).await?;
-        self.context.note(&Entry::new(Some(&sandbox.name), "box.remove", ""));
-        Ok(())
+        self.context.config.edit(|file| Ok(file.unset(Some(name), None)))?;
+        let kept = self.discard(sandbox, force || sandbox.record().transient).await?;
+        self.context.note(&Entry::new(Some(name), "box.remove", ""));
+        Ok(kept)
     }
 
-    async fn discard(&self, sandbox: &Managed, force: bool) -> Result<()> {
-        if sandbox.destroy(force).await? {
-            lock(&self.boxes).remove(&sandbox.name);
+    /// Ends a box whose command has. One that cannot be removed becomes an ordinary, stopped box.
+    pub async fn retire(&self, sandbox: &Managed) -> Result<Vec<String>> {
+        let removed = self.remove(sandbox, false).await;
+        if removed.is_err() {
+            sandbox.amend(|record| record.transient = false)?;
+            sandbox.down().await?;
         }
-        Ok(())
+        removed
+    }
+
+    async fn discard(&self, sandbox: &Managed, force: bool) -> Result<Vec<String>> {
+        let Some(kept) = sandbox.destroy(force).await? else { return Ok(Vec::new()) };
+        lock(&self.boxes).remove(&sandbox.name);
+        Ok(kept)
     }
 }

@@ -8,11 +8,13 @@ use boxlink::{Address, BoxOptions, Engine, Error, Forward, Mount, Result, Worksp
 use boxlink_protocol::handshake::Token;
 use serde::{Deserialize, Serialize};
 
+use crate::daemon::workspace;
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Record {
     pub id: Token,
     pub kind: Kind,
-    pub workspace: Workspace,
+    pub workspace: Option<workspace::Stored>,
     pub env: BTreeMap<String, String>,
     /// The folder that the box was made for.
     pub project: Option<PathBuf>,
@@ -46,7 +48,7 @@ impl Record {
         Self {
             id: Token::random(),
             kind,
-            workspace: Workspace::None,
+            workspace: None,
             env: BTreeMap::new(),
             project: surroundings.folder.as_deref().map(project_of).map(Into::into),
             agent_socket: None,
@@ -60,13 +62,39 @@ impl Record {
         !matches!(self.kind, Kind::Adopted { .. })
     }
 
+    pub fn mode(&self) -> Workspace {
+        self.workspace.as_ref().map_or(Workspace::None, |stored| stored.checkout.mode)
+    }
+
+    /// The mounts that the user asked for.
+    pub fn own_mounts(&self) -> &[Mount] {
+        match &self.kind {
+            Kind::Local { mounts } | Kind::Image { mounts, .. } => mounts,
+            Kind::Adopted { .. } => &[],
+        }
+    }
+
+    /// Those, and the ones that share the working tree.
+    pub fn all_mounts(&self) -> Vec<Mount> {
+        self.own_mounts()
+            .iter()
+            .chain(self.workspace.iter().flat_map(|stored| &stored.mounts))
+            .cloned()
+            .collect()
+    }
+
     /// Takes in the options that are not settings.
     pub fn apply(&mut self, options: &BoxOptions) -> Result<()> {
         if let Some(name) = options.env.keys().find(|name| name.is_empty() || name.contains(['=', '\0'])) {
             return Err(Error::usage(format_args!("{name:?} cannot name a variable")));
         }
         self.env.extend(options.env.clone());
-        self.workspace = options.workspace.unwrap_or(self.workspace);
+        if options.workspace.is_some_and(|asked| asked != self.mode()) {
+            return Err(Error::usage("a box's workspace cannot be changed; make another box"));
+        }
+        if self.mode() == Workspace::Mount && !self.is_owned() {
+            return Err(Error::usage("--workspace mount works only on a box that boxlink starts itself"));
+        }
         let image = if let Kind::Image { image, .. } = &self.kind { Some(image) } else { None };
         if options.image.is_some() && options.image.as_ref() != image {
             return Err(Error::usage("--image works only on a new box that boxlink starts itself"));

@@ -12,7 +12,7 @@ use boxlink::rpc::{CopyEvent, Transfer};
 use boxlink::{Error, Report, Result};
 use boxlink_protocol::frame::Lane;
 use boxlink_protocol::message::{HostRequest, Reply};
-use boxlink_protocol::session;
+use boxlink_protocol::session::{self, Session};
 use boxlink_protocol::tree::record::Writer;
 use boxlink_protocol::tree::{self, Destination, Origin, Progress, Reader, Sources, Wanted};
 use tokio::task::spawn_blocking;
@@ -73,26 +73,40 @@ async fn report_progress<T>(progress: Option<&Progress>, client: &mut ToClient) 
 async fn upload(
     sandbox: &Managed,
     from: HostSide<Sources>,
-    to: Destination,
+    mut to: Destination,
     progress: Arc<Progress>,
 ) -> Result<Report> {
-    let (stream, mut control) = sandbox.session().await?.open(&HostRequest::ReceiveTree(to)).await?;
+    let session = sandbox.session().await?;
+    to.base = sandbox.working_folder()?.unwrap_or_default().into();
+    let send = move |writer| match from {
+        HostSide::Files(sources) => tree::send(&sources, writer),
+        HostSide::Tar(tar) => from_tar::send(tar, writer),
+    };
+    send_tree(&session, to, progress, send).await
+}
+
+/// Has the guest write the tree that `send` makes, on a blocking thread.
+pub async fn send_tree(
+    session: &Session,
+    to: Destination,
+    progress: Arc<Progress>,
+    send: impl FnOnce(Writer) -> std::result::Result<(), session::Error> + Send + 'static,
+) -> Result<Report> {
+    let (stream, mut control) = session.open(&HostRequest::ReceiveTree(to)).await?;
     let stream = CloseOnDrop(stream);
     let writer = Writer::new(stream.sender(Lane::Data), progress);
     // However the sender ends, the guest's reply or the lack of one tells.
-    spawn_blocking(move || match from {
-        HostSide::Files(sources) => tree::send(&sources, writer),
-        HostSide::Tar(tar) => from_tar::send(tar, writer),
-    });
+    spawn_blocking(move || send(writer));
     Ok(control.receive::<Reply<Report>>().await??)
 }
 
 async fn download(
     sandbox: &Managed,
-    from: Sources,
+    mut from: Sources,
     to: HostSide<Destination>,
     progress: Arc<Progress>,
 ) -> Result<Report> {
+    from.base = sandbox.working_folder()?.unwrap_or_default().into();
     let wanted = Wanted::only(&from);
     let (stream, mut control) = sandbox.session().await?.open(&HostRequest::SendTree(from)).await?;
     let stream = CloseOnDrop(stream);

@@ -29,12 +29,13 @@ struct Wish {
     /// An error says why gh is wanted and cannot be had.
     gh: Option<std::result::Result<Archive, String>>,
     ssh: bool,
+    git: bool,
 }
 
 impl Wish {
-    fn of(settings: &Settings, arch: &str) -> Self {
+    fn of(settings: &Settings, arch: &str, git: bool) -> Self {
         let gh = (settings.github_access != GithubAccess::Off).then(|| gh::archive(settings, arch));
-        Self { gh, ssh: settings.ssh_agent != AgentAccess::Off }
+        Self { gh, ssh: settings.ssh_agent != AgentAccess::Off, git }
     }
 
     fn archive(&self) -> Option<&Archive> {
@@ -43,10 +44,15 @@ impl Wish {
 
     fn desired(&self) -> Desired {
         let keys = (self.ssh || self.gh.is_some()).then(|| Want::HostKeys(pins::github_host_keys()));
-        [self.archive().map(|archive| Want::Gh(archive.sha256)), self.ssh.then_some(Want::Ssh), keys]
-            .into_iter()
-            .flatten()
-            .collect()
+        [
+            self.archive().map(|archive| Want::Gh(archive.sha256)),
+            self.ssh.then_some(Want::Ssh),
+            self.git.then_some(Want::Git),
+            keys,
+        ]
+        .into_iter()
+        .flatten()
+        .collect()
     }
 
     /// The guest says what it did, and the host adds why.
@@ -94,7 +100,11 @@ impl Progress {
 /// Asks for a run if the settings now want something else. While they have a mistake, nothing is changed.
 fn follow_settings(sandbox: &Managed) -> Result<Option<(Session, Wish)>> {
     let Some((session, arch)) = sandbox.link.current() else { return Ok(None) };
-    let wish = Wish::of(&sandbox.context.config.settings(&sandbox.name)?, &arch);
+    let wish = Wish::of(
+        &sandbox.context.config.settings(&sandbox.name)?,
+        &arch,
+        sandbox.record().workspace.is_some(),
+    );
     sandbox.tools.0.send_if_modified(|runs| {
         let changed = runs.wish.replace(wish.clone()).is_some_and(|old| old != wish);
         runs.requested += u64::from(changed);

@@ -1,0 +1,49 @@
+//! The sockets through which programs in the box reach the host. They only relay: the host decides.
+
+use std::io;
+use std::os::unix::net::UnixListener;
+use std::sync::Arc;
+
+use boxlink_protocol::message::GuestRequest;
+use boxlink_protocol::os;
+use nix::unistd::geteuid;
+
+use crate::folder::{AGENT_SOCKET, CONTROL_SOCKET, Folder};
+use crate::server::Guest;
+
+/// Bound before any command starts, so that none finds a socket missing.
+pub struct Doors(Vec<(UnixListener, GuestRequest)>);
+
+impl Doors {
+    pub fn bind(folder: &Folder) -> io::Result<Self> {
+        // A root guest runs commands as any user. Any other may share its machine with strangers.
+        let mode = if geteuid().is_root() { 0o666 } else { 0o600 };
+        let bind = |(name, request)| Ok((os::listen(&folder.path().join(name), mode)?, request));
+        [(AGENT_SOCKET, GuestRequest::Agent), (CONTROL_SOCKET, GuestRequest::Control)]
+            .into_iter()
+            .map(bind)
+            .collect::<io::Result<_>>()
+            .map(Self)
+    }
+
+    pub fn open(self, guest: &Arc<Guest>) -> io::Result<()> {
+        for (listener, request) in self.0 {
+            listener.set_nonblocking(true)?;
+            tokio::spawn(serve(tokio::net::UnixListener::from_std(listener)?, request, guest.clone()));
+        }
+        Ok(())
+    }
+}
+
+async fn serve(listener: tokio::net::UnixListener, request: GuestRequest, guest: Arc<Guest>) {
+    loop {
+        let (mut client, _) = os::until_accepted(|| listener.accept()).await;
+        // With the host away, hanging up makes the client fail at once instead of waiting.
+        let Some(host) = guest.connected_host() else { continue };
+        let request = request.clone();
+        tokio::spawn(async move {
+            let (stream, _control) = host.open(&request).await?;
+            tokio::io::copy_bidirectional(&mut client, &mut stream.duplex()).await
+        });
+    }
+}

@@ -1,0 +1,111 @@
+//! `git`.
+
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
+
+use boxlink::{Client, Error, Result, Sandbox};
+use clap::Subcommand;
+
+use super::{Status, WhichBox, output};
+
+/// The operations of `gh pr` that are about one pull request.
+const OPERATIONS: [&str; 12] = [
+    "checks",
+    "close",
+    "comment",
+    "create",
+    "diff",
+    "edit",
+    "merge",
+    "ready",
+    "reopen",
+    "review",
+    "update-branch",
+    "view",
+];
+
+#[derive(Debug, Subcommand)]
+pub enum Git {
+    /// Make a local branch of the box's, publishing nothing
+    Land {
+        #[command(flatten)]
+        which: WhichBox,
+        /// The local branch [default: the same name as in the box]
+        #[arg(long = "as", value_name = "BRANCH")]
+        branch: Option<String>,
+        /// Move it even if that drops commits from it
+        #[arg(long)]
+        force: bool,
+    },
+    /// Push the box's branch to the project's origin, with your own git
+    Push {
+        #[command(flatten)]
+        which: WhichBox,
+        /// Replace the origin's branch, if it is still as you last fetched it
+        #[arg(long)]
+        force: bool,
+    },
+    /// Merge a branch of the origin in the box [default: the box's own, else the one it came from]
+    Pull {
+        #[arg(value_name = "[BOX] [BRANCH]", num_args = 0..=2)]
+        words: Vec<String>,
+    },
+    /// Put the box on a branch of yours or of the origin
+    #[command(allow_missing_positional = true)]
+    Checkout {
+        #[command(flatten)]
+        which: WhichBox,
+        branch: String,
+    },
+    /// Run `gh pr OP` for the box's branch; the default, create, pushes it first
+    Pr {
+        #[arg(value_name = "[BOX] [OP] [GH OPTION]", allow_hyphen_values = true)]
+        words: Vec<String>,
+    },
+    /// What a plain `git fetch` of a box's remote runs.
+    #[command(hide = true)]
+    UploadPack { name: String, _url: OsString },
+}
+
+fn sandbox(client: &Client, name: Option<&String>) -> Result<Sandbox> {
+    WhichBox { name: name.cloned() }.find(client)
+}
+
+impl Git {
+    pub fn run(self, client: &Client) -> Status {
+        let exit = match self {
+            Self::Land { which, branch, force } => {
+                return output::line(which.find(client)?.git()?.land(branch.as_deref(), force)?).map(|()| 0);
+            }
+            Self::Push { which, force } => which.find(client)?.git()?.push(force)?,
+            Self::Checkout { which, branch } => which.find(client)?.git()?.switch(&branch)?,
+            Self::Pull { words } => {
+                let is_box = |word: &&String| {
+                    words.len() == 2
+                        || client.sandbox(word).info().is_ok_and(|info| info.name.as_str() == *word)
+                };
+                let name = words.first().filter(is_box);
+                sandbox(client, name)?
+                    .git()?
+                    .pull(words.get(usize::from(name.is_some())).map(String::as_str))?
+            }
+            Self::Pr { words } => {
+                let mut rest = words.as_slice();
+                let mut take = |wanted: fn(&str) -> bool| {
+                    rest.first().filter(|word| wanted(word)).inspect(|_| rest = &rest[1..])
+                };
+                let name = take(|word| !word.starts_with('-') && !OPERATIONS.contains(&word));
+                let operation = take(|word| !word.starts_with('-')).map_or("create", String::as_str);
+                sandbox(client, name)?.git()?.pull_request(operation, rest)?
+            }
+            Self::UploadPack { name, .. } => {
+                let failed = std::process::Command::new("git")
+                    .arg("upload-pack")
+                    .arg(client.sandbox(&name).git()?.mirror())
+                    .exec();
+                return Err(Error::cannot("run git")(failed));
+            }
+        };
+        Ok(exit.code())
+    }
+}

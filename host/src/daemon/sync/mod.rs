@@ -1,0 +1,250 @@
+//! `download` and `upload`: plan, show, and on the client's word apply exactly that.
+
+mod agents;
+mod end;
+mod plan;
+pub mod rules;
+mod state;
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+use boxlink::rpc::Surroundings;
+use boxlink::{
+    Action, Agent, Applied, Direction, EnvFiles, Error, Problem, Propagate, Result, Subject, Workspace,
+};
+use boxlink_protocol::handshake::Token;
+use boxlink_protocol::os::OsBytes;
+use boxlink_protocol::session::Session;
+use boxlink_protocol::sync::Seen;
+use boxlink_protocol::tree::MAX_PROBLEMS;
+
+use self::end::{End, InBox, OnHost};
+use self::plan::{Plan, Survey};
+use self::state::{Agreed, Base, Exchange, Head, History};
+use super::blocking;
+use super::boxes::{Managed, Registry, layout};
+use super::peer::Peer;
+use super::workspace::git::Git;
+use super::workspace::ready;
+
+/// How many lines of a plan go to the client in one message.
+const BATCH: usize = 500;
+
+fn on_host(sandbox: &Managed, root: impl Into<PathBuf>) -> OnHost {
+    OnHost {
+        git: Git::new(root, &sandbox.record().surroundings),
+        journals: sandbox.folder().join(layout::JOURNALS),
+    }
+}
+
+fn project_ends(sandbox: &Managed, session: Session) -> Result<(OnHost, InBox)> {
+    let workspace = ready(sandbox)?;
+    if workspace.checkout.mode == Workspace::Mount {
+        return Err(Error::usage(format_args!(
+            "box {} shares the working tree, so there is nothing to sync",
+            sandbox.name
+        )));
+    }
+    Ok((on_host(sandbox, workspace.checkout.top), InBox { session, root: workspace.path.into() }))
+}
+
+async fn load(sandbox: &Managed) -> Result<Base> {
+    let folder = sandbox.folder();
+    blocking(move || state::load(&folder)).await
+}
+
+async fn save(sandbox: &Managed, base: Base) -> Result<()> {
+    let folder = sandbox.folder();
+    blocking(move || state::save(&folder, base)).await
+}
+
+/// Takes `files`, as they have just arrived in the box, for the state last exchanged.
+pub async fn record_start(
+    sandbox: &Managed,
+    session: &Session,
+    root: &Path,
+    files: Vec<OsBytes>,
+) -> Result<()> {
+    let seen =
+        End::Box(&InBox { session: session.clone(), root: root.into() }).inspect(files.clone()).await?;
+    let agreed = |(path, seen)| match seen {
+        Seen::Present(version, signature) => {
+            Some((path, Agreed::new(version, Direction::Download, signature)))
+        }
+        _ => None,
+    };
+    save(sandbox, files.into_iter().zip(seen).filter_map(agreed).collect()).await
+}
+
+/// The paths that a download would have something to do about.
+pub async fn not_downloaded(sandbox: &Managed, session: &Session) -> Result<Vec<PathBuf>> {
+    let (host, inside) = project_ends(sandbox, session.clone())?;
+    let survey = Survey {
+        host: &host,
+        inside: &inside,
+        direction: Direction::Download,
+        paths: &[],
+        env: EnvFiles::Without,
+    };
+    let entries = survey.plan(survey.list().await?, &mut load(sandbox).await?).await?.entries;
+    Ok(entries
+        .into_iter()
+        .filter(|entry| !matches!(entry.action, Action::Skip(_)))
+        .map(|entry| entry.path.as_path().into())
+        .collect())
+}
+
+fn take_turn(sandbox: &Managed) -> Result<tokio::sync::MutexGuard<'_, ()>> {
+    sandbox.syncing.try_lock().map_err(|_| {
+        Error::failed(format_args!("another sync of {} is running, or waiting for an answer", sandbox.name))
+    })
+}
+
+pub async fn serve(
+    registry: &Registry,
+    sandbox: &Managed,
+    subject: Subject,
+    caller: &Surroundings,
+    peer: &mut Peer,
+) -> Result<()> {
+    let _turn = take_turn(sandbox)?;
+    let session = sandbox.session().await?;
+    let applied = match subject {
+        Subject::Project { direction, paths, env } => {
+            let (host, inside) = project_ends(sandbox, session)?;
+            let paths = paths
+                .iter()
+                .map(|path| within(host.git.folder(), path, caller))
+                .collect::<Result<Vec<_>>>()?;
+            project(sandbox, &Survey { host: &host, inside: &inside, direction, paths: &paths, env }, peer)
+                .await?
+        }
+        Subject::Agent(name, propagate) => {
+            let agent = Agent::find(&name)
+                .ok_or_else(|| Error::usage(format_args!("{name:?} is not an agent that boxlink knows")))?;
+            let host = on_host(
+                sandbox,
+                caller.home().ok_or_else(|| Error::failed("there is no home folder"))?.join(agent.folder),
+            );
+            let inside = InBox { session, root: agent.folder.into() };
+            let (mut plan, shared) = agents::plan(agent, &inside, &host).await?;
+            if !agrees(peer, &mut plan).await {
+                return Ok(());
+            }
+            let mut applied =
+                report(carry_out(sandbox, Direction::Download, &host, &inside, &mut plan, Vec::new()).await?);
+            let project = sandbox.record().project.clone();
+            let in_reach = |other: &Managed| {
+                propagate.is_some_and(|reach| reach == Propagate::All || other.record().project == project)
+            };
+            for other in registry.all().iter().filter(|other| other.name != sandbox.name && in_reach(other)) {
+                let added = agents::propagate(agent, &host, &shared, other).await;
+                applied.propagated.push((other.name.clone(), added.map_err(|error| error.to_string())));
+            }
+            Some(applied)
+        }
+    };
+    if let Some(applied) = applied {
+        peer.to.send(Ok(applied)).await;
+    }
+    Ok(())
+}
+
+async fn project(sandbox: &Managed, survey: &Survey<'_>, peer: &mut Peer) -> Result<Option<Applied>> {
+    let (listed, mut base) = tokio::try_join!(survey.list(), load(sandbox))?;
+    let mut plan = survey.plan(listed, &mut base).await?;
+    if plan.refreshed {
+        save(sandbox, base.clone()).await?;
+    }
+    if !agrees(peer, &mut plan).await {
+        return Ok(None);
+    }
+    let before = plan
+        .outcomes
+        .iter()
+        .map(|outcome| (outcome.path.clone(), base.get(&outcome.path).map(|agreed| agreed.version)));
+    let before = before.collect();
+    let problems =
+        carry_out(sandbox, survey.direction, survey.host, survey.inside, &mut plan, before).await?;
+    let failed: HashSet<_> = problems.iter().map(|problem| &problem.path).collect();
+    if !plan.outcomes.is_empty() {
+        for outcome in plan.outcomes.into_iter().filter(|outcome| !failed.contains(&outcome.after)) {
+            plan::set(&mut base, outcome.path, outcome.agreed);
+        }
+        save(sandbox, base).await?;
+    }
+    Ok(Some(report(problems)))
+}
+
+/// Shows the plan, and waits for the client to take it or leave.
+async fn agrees(peer: &mut Peer, plan: &mut Plan) -> bool {
+    for batch in std::mem::take(&mut plan.entries).chunks(BATCH).chain([[].as_slice()]) {
+        peer.to.send(Ok(batch.to_vec())).await;
+    }
+    peer.from.receive::<()>().await.is_some()
+}
+
+/// The sync is recorded first, so that one that is cut short can be undone too.
+async fn carry_out(
+    sandbox: &Managed,
+    direction: Direction,
+    host: &OnHost,
+    inside: &InBox,
+    plan: &mut Plan,
+    replaced: Vec<(OsBytes, Option<boxlink_protocol::sync::Version>)>,
+) -> Result<Vec<Problem>> {
+    let (changes, journal, history) =
+        (std::mem::take(&mut plan.changes), Token::random(), History::new(&sandbox.folder(), direction));
+    if changes.is_empty() && replaced.is_empty() {
+        return Ok(Vec::new());
+    }
+    let root = if direction == Direction::Download { host.git.folder().into() } else { inside.root.clone() };
+    blocking(move || history.push(Exchange { head: Head { journal, root }, replaced })).await?;
+    sandbox.note(&format!("{direction:?}").to_lowercase(), format_args!("{} changes", changes.len()));
+    match direction {
+        Direction::Download => end::download(inside, host, changes, journal).await,
+        Direction::Upload => end::upload(host, inside, changes, journal).await,
+    }
+}
+
+fn report(mut problems: Vec<Problem>) -> Applied {
+    let failed = problems.len();
+    problems.truncate(MAX_PROBLEMS);
+    Applied { problems, failed, propagated: Vec::new() }
+}
+
+pub async fn undo(sandbox: &Managed, direction: Direction) -> Result<Applied> {
+    let _turn = take_turn(sandbox)?;
+    let history = History::new(&sandbox.folder(), direction);
+    let (Exchange { head: Head { journal, root }, replaced }, file) =
+        blocking(move || history.last()).await?;
+    let problems = match direction {
+        Direction::Download => End::Host(&on_host(sandbox, root.as_path())).undo(journal).await?,
+        Direction::Upload => {
+            End::Box(&InBox { session: sandbox.session().await?, root }).undo(journal).await?
+        }
+    };
+    if !replaced.is_empty() {
+        let (mut base, kept) =
+            (load(sandbox).await?, problems.iter().map(|problem| &problem.path).collect::<HashSet<_>>());
+        for (path, version) in replaced.into_iter().filter(|(path, _)| !kept.contains(path)) {
+            plan::set(&mut base, path, version.map(|version| Agreed::new(version, direction, None)));
+        }
+        save(sandbox, base).await?;
+    }
+    std::fs::remove_file(file).map_err(Error::cannot("record the undo"))?;
+    Ok(report(problems))
+}
+
+/// `path`, which starts at the caller's folder if that is in the project, as a path from its top.
+fn within(top: &Path, path: &OsBytes, caller: &Surroundings) -> Result<OsBytes> {
+    let start = caller.folder.as_deref().filter(|folder| folder.starts_with(top)).unwrap_or(top);
+    let mut full = PathBuf::new();
+    for part in start.join(path.as_path()).components() {
+        if part == std::path::Component::ParentDir { _ = full.pop() } else { full.push(part) }
+    }
+    full.strip_prefix(top)
+        .map(Into::into)
+        .map_err(|_| Error::usage(format_args!("{path} is not in {}", top.display())))
+}

@@ -1,0 +1,124 @@
+//! Runs the host's git for the daemon: with no hooks, no prompts, and nothing from the daemon's own environment.
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use boxlink::rpc::Surroundings;
+use boxlink_protocol::os;
+
+/// git, in one folder, with the user's own configuration. Its calls block.
+#[derive(Debug, Clone)]
+pub struct Git {
+    folder: PathBuf,
+    surroundings: Surroundings,
+}
+
+impl Git {
+    pub fn new(folder: impl Into<PathBuf>, surroundings: &Surroundings) -> Self {
+        Self { folder: folder.into(), surroundings: surroundings.clone() }
+    }
+
+    pub fn at(&self, folder: impl Into<PathBuf>) -> Self {
+        Self::new(folder, &self.surroundings)
+    }
+
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    /// The user's `XDG_CONFIG_HOME`.
+    pub fn config_folder(&self) -> Option<PathBuf> {
+        self.surroundings
+            .variables
+            .get("XDG_CONFIG_HOME")
+            .map(Into::into)
+            .or_else(|| Some(self.surroundings.home()?.join(".config")))
+    }
+
+    pub fn command(&self, words: &[&str]) -> Command {
+        let mut command = Command::new("git");
+        for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"GIT_"))
+        {
+            command.env_remove(name);
+        }
+        command
+            .envs(&self.surroundings.variables)
+            .env("LC_ALL", "C")
+            .env("GIT_TERMINAL_PROMPT", "0")
+            .env("GIT_OPTIONAL_LOCKS", "0");
+        // A bare repository is named outright, as `safe.bareRepository` may require.
+        if !self.folder.join(".git").exists() && self.folder.join("objects").is_dir() {
+            command.env("GIT_DIR", &self.folder);
+        }
+        command.args([
+            "-c",
+            "core.hooksPath=/dev/null",
+            "-c",
+            "core.fsmonitor=false",
+            "-c",
+            "maintenance.auto=false",
+            "-c",
+            "gc.auto=0",
+        ]);
+        command
+            .args(words)
+            .current_dir(&self.folder)
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
+        command
+    }
+
+    pub fn bytes(&self, words: &[&str]) -> io::Result<Vec<u8>> {
+        judge(self.command(words).output(), &[0])
+    }
+
+    pub fn text(&self, words: &[&str]) -> io::Result<String> {
+        Ok(String::from_utf8_lossy(&self.bytes(words)?).trim_end().into())
+    }
+
+    /// For a question to which git says no by failing.
+    pub fn maybe(&self, words: &[&str]) -> Option<String> {
+        self.text(words).ok()
+    }
+
+    /// As the sync's lister wants it.
+    pub fn lister(&self) -> impl Fn(&Path, &[&str]) -> io::Result<Vec<u8>> {
+        |folder, words| self.at(folder).bytes(words)
+    }
+}
+
+/// Runs git with `input` on its stdin. `fine` are the statuses that are no failure.
+pub fn feed(mut command: Command, input: &[u8], fine: &[i32]) -> io::Result<Vec<u8>> {
+    let output = command.stdin(Stdio::piped()).spawn().and_then(|mut child| {
+        let stdin = child.stdin.take();
+        std::thread::scope(|scope| {
+            // If git stops reading, its status says why.
+            scope.spawn(|| stdin.map(|mut stdin| stdin.write_all(input)));
+            child.wait_with_output()
+        })
+    });
+    judge(output, fine)
+}
+
+pub fn judge(output: io::Result<std::process::Output>, fine: &[i32]) -> io::Result<Vec<u8>> {
+    let output = output
+        .map_err(|error| io::Error::other(format!("cannot run the host's git: {}", os::reason(&error))))?;
+    if output.status.code().is_some_and(|code| fine.contains(&code)) {
+        return Ok(output.stdout);
+    }
+    let said = String::from_utf8_lossy(&output.stderr);
+    let causes: Vec<_> = said
+        .lines()
+        .map(str::trim)
+        .filter(|line| !line.is_empty() && !line.starts_with("hint:"))
+        .take(3)
+        .collect();
+    Err(io::Error::other(format!("git: {:.600}", causes.join("; "))))
+}
+
+/// `text` as a string in a git configuration file, or in a list of object folders.
+pub fn quoted(text: &str) -> String {
+    format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n"))
+}

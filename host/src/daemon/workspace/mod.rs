@@ -1,0 +1,119 @@
+//! Gets a project into a box, and its commits back out.
+
+mod conduit;
+pub mod git;
+pub mod landing;
+mod populate;
+pub mod project;
+pub mod secrets;
+mod seed;
+pub mod unsaved;
+
+use std::path::PathBuf;
+
+use boxlink::{Checkout, Error, Mount, Result, Workspace};
+use boxlink_protocol::message::exec::Exec;
+use boxlink_protocol::os::OsBytes;
+use serde::{Deserialize, Serialize};
+
+use self::git::Git;
+use super::blocking;
+use super::boxes::{Managed, layout};
+
+/// A box's workspace, as its record holds it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Stored {
+    pub checkout: Checkout,
+    /// Where it is in the box, once all of it is there.
+    pub path: Option<PathBuf>,
+    /// What a shared working tree takes.
+    pub mounts: Vec<Mount>,
+}
+
+/// A workspace that is complete, and git on the host's two repositories for it.
+pub struct Ready {
+    pub checkout: Checkout,
+    pub path: PathBuf,
+    pub project: Git,
+    pub mirror: Git,
+}
+
+pub fn ready(sandbox: &Managed) -> Result<Ready> {
+    let (record, name) = (sandbox.record(), &sandbox.name);
+    let none = || Error::failed(format_args!("box {name} has no workspace; `boxlink cp` copies files"));
+    let Stored { checkout, path, .. } = record.workspace.clone().ok_or_else(none)?;
+    let unfinished = || {
+        Error::failed(format_args!(
+            "the workspace of {name} was not finished; run `boxlink rm -f {name}` and make it again"
+        ))
+    };
+    let project = Git::new(&checkout.git_dir, &record.surroundings);
+    Ok(Ready {
+        path: path.ok_or_else(unfinished)?,
+        mirror: project.at(sandbox.folder().join(layout::MIRROR)),
+        project,
+        checkout,
+    })
+}
+
+impl Ready {
+    fn git_in_box(&self, sandbox: &Managed, words: &[&str]) -> Exec {
+        let argv = ["git", "-c", "safe.directory=*"].iter().chain(words).map(Into::into).collect();
+        Exec { argv, dir: Some((&self.path).into()), env: sandbox.variables(), ..Exec::default() }
+    }
+}
+
+fn unfinished(sandbox: &Managed, mode: Workspace) -> Option<(Checkout, Git)> {
+    let record = sandbox.record();
+    let stored =
+        record.workspace.as_ref().filter(|stored| stored.path.is_none() && stored.checkout.mode == mode)?;
+    Some((stored.checkout.clone(), Git::new(&stored.checkout.top, &record.surroundings)))
+}
+
+/// Sets up a shared working tree, which has to be there when the box starts.
+pub async fn before_start(sandbox: &Managed) -> Result<()> {
+    let Some((checkout, git)) = unfinished(sandbox, Workspace::Mount) else { return Ok(()) };
+    let (folder, top) = (sandbox.folder(), checkout.top.clone());
+    let mounts = blocking(move || {
+        populate::mounts(&checkout, &git, &folder).map_err(Error::cannot("share the project"))
+    })
+    .await?;
+    finish(sandbox, top, mounts).await
+}
+
+/// Copies the project in, and returns the paths that were left out.
+pub async fn after_start(sandbox: &Managed) -> Result<Vec<OsBytes>> {
+    let Some((checkout, git)) = unfinished(sandbox, Workspace::Clone) else { return Ok(Vec::new()) };
+    let (path, left_out) = populate::clone(sandbox, &checkout, git).await?;
+    finish(sandbox, path, Vec::new()).await?;
+    sandbox.follow_commits(sandbox.linked().await?);
+    Ok(left_out)
+}
+
+async fn finish(sandbox: &Managed, path: PathBuf, mounts: Vec<Mount>) -> Result<()> {
+    sandbox.amend(|record| {
+        record.workspace = record.workspace.take().map(|stored| Stored { path: Some(path), mounts, ..stored })
+    })?;
+    let (Ready { project, mirror, .. }, name) = (ready(sandbox)?, sandbox.name.clone());
+    let words = [
+        sandbox.context.home.variable(),
+        std::env::current_exe().unwrap_or_else(|_| "boxlink".into()).into(),
+    ];
+    let [home, program] =
+        words.map(|word| shlex::try_quote(&word.to_string_lossy()).unwrap_or_default().into_owned());
+    let upload_pack = format!("BOXLINK_HOME={home} {program} git upload-pack {name}");
+    blocking(move || {
+        landing::add_remote(&project, &mirror, &name, &upload_pack)
+            .map_err(Error::cannot("add the box as a git remote"))
+    })
+    .await
+}
+
+/// Takes the box's remote out of the project, and returns the refs that stay because they hold its work.
+pub async fn forget(sandbox: &Managed) -> Vec<String> {
+    let (Ok(Ready { project, .. }), name) = (ready(sandbox), sandbox.name.clone()) else { return Vec::new() };
+    // A project that has been deleted has no remote to remove.
+    blocking(move || Ok(landing::remove_remote(&project, &name).unwrap_or_default()))
+        .await
+        .unwrap_or_default()
+}

@@ -1,0 +1,180 @@
+//! Gives a new box its checkout, as a copy or as mounts. The box needs no git for either.
+
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use boxlink::{Checkout, Error, Mount, Report, Result};
+use boxlink_protocol::message::HostRequest;
+use boxlink_protocol::os::OsBytes;
+use boxlink_protocol::sync::{Listing, Root, list_repository};
+use boxlink_protocol::tree::{self, Destination, Sources};
+
+use super::git::Git;
+use super::secrets;
+use super::seed::Source;
+use crate::daemon::boxes::{Managed, layout};
+use crate::daemon::{blocking, copy, sync};
+
+/// How deep submodules may nest.
+const MAX_NESTING: usize = 16;
+
+/// Where a mount-mode box sees the git folders that `.git` files point to.
+const PRIVATE_GIT: &str = "/.boxlink/git";
+
+/// The project, or one of its submodules.
+struct Repository {
+    /// From the top of the project.
+    path: PathBuf,
+    listing: Listing,
+}
+
+/// The project first, then its submodules that are checked out. The second list is those that are not.
+fn survey(git: &Git) -> io::Result<(Vec<Repository>, Vec<PathBuf>)> {
+    let (mut found, mut absent, mut waiting) = (Vec::new(), Vec::new(), vec![(PathBuf::new(), 0)]);
+    while let Some((path, nesting)) = waiting.pop() {
+        let listing = list_repository(&git.folder().join(&path), &git.lister())?;
+        for entry in listing.index.iter().filter(|entry| entry.is_submodule()) {
+            let submodule = path.join(OsBytes(entry.path.clone()).as_path());
+            let present =
+                Root::open(git.folder())?.stat(submodule.join(".git").as_os_str().as_encoded_bytes()).is_ok();
+            if present && nesting < MAX_NESTING {
+                waiting.push((submodule, nesting + 1))
+            } else {
+                absent.push(submodule)
+            }
+        }
+        found.push(Repository { path, listing });
+    }
+    Ok((found, absent))
+}
+
+impl Repository {
+    fn seed(&self, git: &Git, at: &Path, checkout: &Checkout, box_folder: &Path) -> io::Result<()> {
+        let source = Source::read(git.at(git.folder().join(&self.path)))?;
+        let branch = self.path.as_os_str().is_empty().then_some(checkout.branch.as_str());
+        branch.map_or(Ok(()), |branch| source.make_mirror(&box_folder.join(layout::MIRROR), branch))?;
+        source.make_private(at, branch, &self.listing.index)
+    }
+
+    fn in_project(&self, path: &[u8]) -> OsBytes {
+        self.path.join(OsBytes(path.into()).as_path()).into()
+    }
+}
+
+/// The files to send, and those that are left out because they look like secrets or are repositories.
+fn working_files(top: &Path, repositories: &[Repository]) -> io::Result<(Vec<OsBytes>, Vec<OsBytes>)> {
+    let (mut files, mut left_out, mut root) = (Vec::new(), Vec::new(), Root::open(top)?);
+    for repository in repositories {
+        files.extend(repository.listing.index.iter().map(|entry| repository.in_project(&entry.path)));
+        for path in repository.listing.untracked.iter().map(|path| repository.in_project(path)) {
+            if path.0.ends_with(b"/") || secrets::is_secret(top, &path.0) {
+                &mut left_out
+            } else {
+                &mut files
+            }
+            .push(path);
+        }
+    }
+    files.sort_unstable();
+    files.dedup();
+    // A tracked file that the user has deleted stays deleted.
+    files.retain(|path| root.stat(&path.0).is_ok());
+    Ok((files, left_out))
+}
+
+/// Copies the project in. Returns where it is in the box, and what was left out.
+pub async fn clone(sandbox: &Managed, checkout: &Checkout, git: Git) -> Result<(PathBuf, Vec<OsBytes>)> {
+    let cannot = || Error::cannot("copy the project");
+    let session = sandbox.linked().await?;
+    let path: OsBytes = sandbox.ask_on(&session, &HostRequest::Workspace(sandbox.name.to_string())).await?;
+    let path = PathBuf::from(path.to_string());
+    let (stage, folder) = (tempfile::tempdir_in(sandbox.folder()).map_err(cannot())?, sandbox.folder());
+    let (repositories, files, left_out) = {
+        let git = git.clone();
+        let list = move || {
+            survey(&git).and_then(|(all, _)| {
+                working_files(git.folder(), &all).map(|(files, left_out)| (all, files, left_out))
+            })
+        };
+        blocking(move || list().map_err(cannot())).await?
+    };
+    let into_workspace = || Destination { path: (&path).into(), ..Destination::default() };
+
+    // Packing the history keeps one core busy, and copying the working tree the other.
+    let (at, seeded) = (stage.path().to_owned(), checkout.clone());
+    let packing = blocking(move || {
+        let seed = |repository: &Repository| {
+            repository.seed(&git, &at.join(&repository.path).join(".git"), &seeded, &folder)
+        };
+        repositories.iter().try_for_each(seed).map_err(cannot())
+    });
+    let (top, listed) = (checkout.top.clone(), files.clone());
+    let send = move |writer| tree::send_listed(&top, listed.iter().map(|path| path.0.as_slice()), writer);
+    let copying = async {
+        complete(copy::send_tree(&session, into_workspace(), Default::default(), send).await?)?;
+        sync::record_start(sandbox, &session, &path, files).await
+    };
+    let (packed, copied) = tokio::join!(packing, copying);
+    packed.and(copied)?;
+    let sources = Sources { paths: vec![stage.path().join(".").into()], ..Sources::default() };
+    complete(
+        copy::send_tree(&session, into_workspace(), Default::default(), move |writer| {
+            tree::send(&sources, writer)
+        })
+        .await?,
+    )?;
+    Ok((path, left_out))
+}
+
+fn complete(report: Report) -> Result<()> {
+    let first = report.problems.first();
+    first.map_or(Ok(()), |problem| {
+        Err(Error::failed(format_args!("cannot copy the project: {}: {}", problem.path, problem.reason)))
+    })
+}
+
+/// The mounts that share the working tree and hide every git folder of the host's that is in it.
+pub fn mounts(checkout: &Checkout, git: &Git, box_folder: &Path) -> io::Result<Vec<Mount>> {
+    let top = &checkout.top;
+    if checkout.git_dir.starts_with(top) && checkout.git_dir != top.join(".git") {
+        return Err(io::Error::other(
+            "its git folder is inside the working tree, under another name than .git",
+        ));
+    }
+    let (repositories, absent) = survey(git)?;
+    let mut mounts = vec![Mount { path: top.clone(), source: top.clone(), writable: true }];
+    for (number, repository) in repositories.iter().enumerate() {
+        let (private, path) = (
+            box_folder.join(layout::FILES).join(format!("git/{number}")),
+            top.join(&repository.path).join(".git"),
+        );
+        repository.seed(git, &private, checkout, box_folder)?;
+        if path.is_symlink() {
+            return Err(io::Error::other(format!("{} is a link", path.display())));
+        } else if path.is_dir() {
+            mounts.push(Mount { path, source: private, writable: true });
+        } else {
+            let (pointer, inside) =
+                (box_folder.join(format!("git-{number}")), Path::new(PRIVATE_GIT).join(number.to_string()));
+            fs::write(&pointer, format!("gitdir: {}\n", inside.display()))?;
+            mounts.extend([
+                Mount { path, source: pointer, writable: false },
+                Mount { path: inside, source: private, writable: true },
+            ]);
+        }
+    }
+    // The host's git runs in whatever repository stands at a submodule's path. A mount point cannot be
+    // renamed, so the box can put none there.
+    let submodules = repositories.iter().map(|repository| &repository.path).chain(&absent);
+    let pinned: std::collections::BTreeSet<_> =
+        submodules.flat_map(|path| path.ancestors()).filter(|path| !path.as_os_str().is_empty()).collect();
+    for path in pinned {
+        fs::create_dir_all(top.join(path))?;
+        mounts.push(Mount {
+            path: top.join(path),
+            source: top.join(path),
+            writable: !absent.iter().any(|absent| absent == path),
+        });
+    }
+    Ok(mounts)
+}

@@ -1,0 +1,90 @@
+//! Finds the project that a new box is for.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::Path;
+
+use boxlink::rpc::Surroundings;
+use boxlink::{BoxName, Checkout, Error, Origin, Result, Workspace, public_url};
+
+use super::git::Git;
+
+/// The start of the names of the remotes that stand for boxes.
+pub const BOX_REMOTES: &str = "boxlink-";
+
+/// The checkout for a box, or `None` if it is to have no workspace.
+pub fn find(
+    name: &BoxName,
+    asked: Option<Workspace>,
+    surroundings: &Surroundings,
+) -> Result<Option<Checkout>> {
+    let same = |one: &Path, other: &Path| one.canonicalize().ok() == other.canonicalize().ok();
+    let top = surroundings
+        .folder
+        .as_ref()
+        .and_then(|folder| folder.ancestors().find(|above| above.join(".git").exists()));
+    // A home folder that is a repository, or lies in one, holds everything that a box must not have.
+    let holds_home =
+        |top: &&Path| surroundings.home().is_some_and(|home| home.ancestors().any(|above| same(above, top)));
+    match (asked, top.filter(|top| !holds_home(top))) {
+        (Some(Workspace::None), _) | (None, None) => Ok(None),
+        (Some(_), None) if top.is_some() => {
+            Err(Error::usage("the home folder cannot be a workspace; run this in a project"))
+        }
+        (Some(_), None) => {
+            Err(Error::usage("this folder is not in a git project; run `git init`, or use --workspace none"))
+        }
+        (asked, Some(top)) => describe(name, asked.unwrap_or(Workspace::Clone), &Git::new(top, surroundings))
+            .map(Some)
+            .map_err(|error| {
+                Error::failed(format_args!(
+                    "cannot read the project ({error}); use --workspace none to go without it"
+                ))
+            }),
+    }
+}
+
+fn describe(name: &BoxName, mode: Workspace, git: &Git) -> io::Result<Checkout> {
+    let git_dir = git.folder().join(git.text(&["rev-parse", "--git-common-dir"])?).canonicalize()?;
+    let mut remotes = remotes(git)?;
+    let upstream = git.maybe(&["rev-parse", "--symbolic-full-name", "@{upstream}"]);
+    let branch_of =
+        |remote: &str, full: &str| full.strip_prefix(&format!("refs/remotes/{remote}/")).map(str::to_owned);
+    let followed = remotes
+        .keys()
+        .find(|remote| upstream.as_ref().is_some_and(|full| branch_of(remote, full).is_some()))
+        .cloned();
+    let chosen = remotes
+        .remove_entry("origin")
+        .or_else(|| remotes.remove_entry(&followed?))
+        .or_else(|| remotes.pop_first());
+    let origin = chosen.map(|(name, urls)| {
+        let default = || git.maybe(&["symbolic-ref", &format!("refs/remotes/{name}/HEAD")]);
+        let base =
+            upstream.and_then(|full| branch_of(&name, &full)).or_else(|| branch_of(&name, &default()?));
+        Origin { name, url: urls.push, base }
+    });
+    Ok(Checkout { mode, top: git.folder().canonicalize()?, git_dir, branch: name.branch(), origin })
+}
+
+#[derive(Debug, Default)]
+pub struct Urls {
+    pub fetch: String,
+    pub push: String,
+}
+
+/// The project's own remotes, after the user's `insteadOf` rules and without secrets.
+pub fn remotes(git: &Git) -> io::Result<BTreeMap<String, Urls>> {
+    let mut remotes = BTreeMap::<String, Urls>::new();
+    for (name, rest) in
+        git.text(&["remote", "--verbose"])?.lines().rev().filter_map(|line| line.split_once('\t'))
+    {
+        match (rest.rsplit_once(" (fetch)"), rest.strip_suffix(" (push)")) {
+            _ if name.starts_with(BOX_REMOTES) => {}
+            (_, Some(url)) => remotes.entry(name.into()).or_default().push = public_url(url),
+            (Some((url, _)), _) => remotes.entry(name.into()).or_default().fetch = public_url(url),
+            _ => {}
+        }
+    }
+    Ok(remotes)
+}

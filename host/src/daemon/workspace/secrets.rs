@@ -1,0 +1,79 @@
+//! Recognises files that are likely to hold a secret.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use boxlink_protocol::sync::is_env_file;
+use wildmatch::WildMatch;
+
+const NAMES: &[&str] = &[
+    "*.jks",
+    "*.kdbx",
+    "*.key",
+    "*.keystore",
+    "*.kubeconfig",
+    "*.p12",
+    "*.p8",
+    "*.pem",
+    "*.pfx",
+    "*.ppk",
+    "*.tfstate",
+    "*.tfstate.*",
+    "*.tfvars",
+    "*credentials",
+    "*credentials.json",
+    "*credentials.toml",
+    "*credentials.y*ml",
+    ".dockercfg",
+    ".htpasswd",
+    ".netrc",
+    ".npmrc",
+    ".pgpass",
+    ".pypirc",
+    ".secrets",
+    ".vault-token",
+    "_netrc",
+    "auth.json",
+    "client_secret*.json",
+    "id_dsa",
+    "id_ecdsa",
+    "id_ecdsa_sk",
+    "id_ed25519",
+    "id_ed25519_sk",
+    "id_rsa",
+    "kubeconfig",
+    "secret*.json",
+    "secret*.toml",
+    "secret*.y*ml",
+    "service*account*.json",
+];
+
+const FOLDERS: &[&str] = &[".aws", ".azure", ".docker", ".gnupg", ".kube", ".secrets", ".ssh"];
+
+/// Env files with these endings show the form and hold no values.
+const TEMPLATES: &[&str] = &[".example", ".sample", ".template", ".dist"];
+
+/// How much of a file is searched for a private key.
+const SNIFF: u64 = 8 << 10;
+
+pub fn by_name(path: &[u8]) -> bool {
+    let path = String::from_utf8_lossy(path).to_lowercase();
+    let mut names = path.rsplit('/');
+    let name = names.next().unwrap_or_default();
+    let is_env = is_env_file(name.as_bytes()) && !TEMPLATES.iter().any(|ending| name.ends_with(ending));
+    is_env
+        || NAMES.iter().any(|pattern| WildMatch::new(pattern).matches(name))
+        || names.any(|folder| FOLDERS.contains(&folder))
+}
+
+/// Judges the file at `path` below `top` by its name, and by whether it starts with a private key.
+pub fn is_secret(top: &Path, path: &[u8]) -> bool {
+    let file = top.join(boxlink_protocol::os::OsBytes(path.into()).as_path());
+    let holds_key = || {
+        let mut start = Vec::new();
+        File::open(&file).and_then(|file| file.take(SNIFF).read_to_end(&mut start)).is_ok()
+            && String::from_utf8_lossy(&start).contains(concat!("PRIVATE ", "KEY-----"))
+    };
+    by_name(path) || (file.symlink_metadata().is_ok_and(|meta| meta.is_file()) && holds_key())
+}

@@ -1,0 +1,101 @@
+//! Keeps what a sync is about to replace or delete. It is on disk before anything changes.
+
+use std::fs::{self, File};
+use std::io::{self, BufReader, BufWriter, Read, Seek, SeekFrom};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use bytes::BytesMut;
+use nix::sys::stat::FileStat;
+use serde::{Deserialize, Serialize};
+
+use super::{Change, Root, batches};
+use crate::handshake::Token;
+use crate::os;
+
+/// The digit is the version of the format.
+const CHANGES: &str = "changes.1";
+const CONTENTS: &str = "contents";
+
+/// How many journals are kept.
+pub const JOURNALS_KEPT: usize = 10;
+
+/// A change, and where what it replaces is kept.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Step {
+    pub change: Change,
+    pub mode: u32,
+    offset: u64,
+}
+
+pub struct Journal(PathBuf);
+
+/// Why a change was left out.
+pub fn edited() -> io::Error {
+    io::Error::other("it was changed meanwhile, and is left as it is")
+}
+
+/// A change, with the old file as it stood when it was saved, or with why it cannot be made.
+pub type Prepared = (Change, io::Result<Option<FileStat>>);
+
+impl Journal {
+    pub fn new(journals: &Path, name: Token) -> Self {
+        Self(journals.join(name.to_string()))
+    }
+
+    /// Saves the old content of each change that still applies.
+    pub fn write(&self, root: &mut Root, changes: Vec<Change>) -> io::Result<Vec<Prepared>> {
+        self.forget_oldest();
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.0)?;
+        let mut contents = BufWriter::new(File::create(self.0.join(CONTENTS))?);
+        let (mut steps, mut prepared) = (Vec::new(), Vec::new());
+        for change in changes {
+            let offset = if change.old.is_some() { contents.stream_position()? } else { 0 };
+            let found = change.old.map_or(Ok(None), |_| root.read(&change.path.0, &mut contents));
+            let found = found.and_then(|found| match found.unzip() {
+                (version, stat) if version == change.old => Ok(stat),
+                _ => Err(edited()),
+            });
+            if let Ok(stat) = &found {
+                steps.push(Step {
+                    change: change.clone(),
+                    mode: stat.map_or(0, |stat| os::mode_of(&stat)),
+                    offset,
+                });
+            }
+            prepared.push((change, found));
+        }
+        contents.into_inner()?.sync_data()?;
+        let mut bytes = BytesMut::new();
+        batches::encode(steps, &mut bytes)?;
+        os::replace_file(&self.0.join(CHANGES), &bytes, 0o600).map(|()| prepared)
+    }
+
+    fn forget_oldest(&self) {
+        let all =
+            self.0.parent().and_then(|journals| fs::read_dir(journals).ok()).into_iter().flatten().flatten();
+        let mut by_age: Vec<_> =
+            all.filter_map(|entry| Some((entry.metadata().ok()?.modified().ok()?, entry.path()))).collect();
+        by_age.sort();
+        // One that cannot be removed only takes up room.
+        by_age
+            .iter()
+            .rev()
+            .skip(JOURNALS_KEPT - 1)
+            .for_each(|(_, journal)| drop(fs::remove_dir_all(journal)));
+    }
+
+    /// A journal that was never finished stands for no changes.
+    pub fn steps(&self) -> io::Result<Vec<Step>> {
+        match File::open(self.0.join(CHANGES)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+            other => batches::read(&mut BufReader::new(other?)),
+        }
+    }
+
+    pub fn old_content(&self, step: &Step) -> io::Result<impl Read + use<>> {
+        let mut contents = File::open(self.0.join(CONTENTS))?;
+        contents.seek(SeekFrom::Start(step.offset))?;
+        Ok(contents.take(step.change.old.map_or(0, |old| old.size)))
+    }
+}

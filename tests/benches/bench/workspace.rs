@@ -1,0 +1,61 @@
+//! Cloning a project into a box, and downloading from it.
+
+use boxlink::{Direction, EnvFiles, Subject};
+
+use crate::Arena;
+use crate::copy::generate_tree;
+use crate::race::{Race, is_wanted};
+
+pub fn all(arena: &Arena, medium: &str) {
+    let host = &arena.host;
+    host.ok("git config --global user.name Bench; git config --global user.email bench@example.test; git config --global gc.auto 0");
+    let generated = |files| {
+        generate_tree(&host.path("p"), files, 25);
+        host.ok("cd p; git init -q; git add .; git commit -qm all; git gc -q");
+    };
+    project(arena, &format!("project of 20,000 files, {medium}"), 5, &|| generated(20_000));
+    project(arena, &format!("project of 200,000 files, {medium}"), 3, &|| generated(200_000));
+    // `BOXLINK_BENCH_REPOSITORY` names a larger repository with a history than this one.
+    let real = std::env::var("BOXLINK_BENCH_REPOSITORY")
+        .unwrap_or(concat!(env!("CARGO_MANIFEST_DIR"), "/..").into());
+    project(arena, &format!("project with a history, {medium}"), 5, &|| {
+        drop(host.ok(&format!("git -c safe.directory='*' clone -q --no-local {real} p")))
+    });
+}
+
+fn project(arena: &Arena, what: &str, rounds: usize, make: &dyn Fn()) {
+    let Arena { host, far, .. } = arena;
+    if !is_wanted(what) {
+        return;
+    }
+    make();
+    Race::new(host, format!("clone a {what}"), rounds.min(3))
+        .before("boxlink rm -f w; rm -rf copy; sync -f .")
+        .script("boxlink up", "cd p; boxlink up w")
+        .process("git clone --no-local", "git clone -q --no-local p copy")
+        .run();
+
+    host.ok(&format!("boxlink rm -f w; rm -rf copy; cd p; boxlink up w; rsync -a --exclude .git ./ {far}/p; cp -a {far}/p ../copy"));
+    let (sandbox, file) = (host.client().sandbox("w"), host.ok("git -C p ls-files | head -1"));
+    let library = || {
+        let plan = sandbox.plan(Subject::Project {
+            direction: Direction::Download,
+            paths: Vec::new(),
+            env: EnvFiles::Without,
+        });
+        assert_eq!(plan.unwrap().apply().unwrap().failed, 0);
+    };
+    let edit = format!("X w sh -c 'echo >>{file}'; echo >>{far}/p/{file}");
+    for (change, before) in [("nothing", ":"), ("one file", &edit)] {
+        Race::new(host, format!("download {change} from a {what}"), 2 * rounds)
+            .before(before)
+            .script("boxlink download", "boxlink download w -y >/dev/null")
+            .call("boxlink library", library)
+            .script("rsync -a over ssh", &format!("rsync -ae 'ssh -F ssh' --delete peer:{far}/p/ copy"))
+            .script("rsync -ac over ssh", &format!("rsync -ace 'ssh -F ssh' --delete peer:{far}/p/ copy"))
+            .run();
+    }
+    host.ok(&format!(
+        "boxlink download w -y; X w cat {file} | cmp - p/{file}; boxlink rm -f w; rm -rf p copy {far}/p"
+    ));
+}
