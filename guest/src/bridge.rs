@@ -74,7 +74,7 @@ pub fn run(options: &Options) -> io::Result<()> {
 }
 
 /// `io::copy` would splice, which holds a pipe's lock while it waits on the socket.
-fn copy(mut from: impl Read, mut to: impl Write) -> io::Result<()> {
+pub fn copy(mut from: impl Read, mut to: impl Write) -> io::Result<()> {
     let mut buffer = vec![0; MAX_PAYLOAD];
     loop {
         match from.read(&mut buffer)? {

@@ -85,11 +85,15 @@ impl Folder {
         self.path.join("bin")
     }
 
-    /// Makes this program available to commands as `boxlink-ctl`.
+    /// Makes this program available to commands under its other names.
     pub fn link_tools(&self) -> io::Result<()> {
-        let link = self.bin().join(crate::ctl::NAME);
         fs::create_dir_all(self.bin())?;
-        let _ = fs::remove_file(&link);
-        std::os::unix::fs::symlink(crate::bridge::own_program(), link)
+        [crate::ctl::NAME, crate::access::git_ssh::NAME]
+            .map(|name| self.bin().join(name))
+            .into_iter()
+            .try_for_each(|link| {
+                let _ = fs::remove_file(&link);
+                std::os::unix::fs::symlink(crate::bridge::own_program(), link)
+            })
     }
 }

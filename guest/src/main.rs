@@ -1,8 +1,8 @@
 //! The static program that runs in every box. It does what the host asks and decides nothing.
 
+mod access;
 mod bridge;
 mod ctl;
-mod doors;
 mod exec;
 mod files;
 mod folder;
@@ -67,8 +67,10 @@ struct Serve {
 }
 
 fn main() -> ExitCode {
-    if std::env::args_os().next().is_some_and(|name| std::path::Path::new(&name).ends_with(ctl::NAME)) {
-        return ctl::run().into();
+    match std::env::args_os().next().map(PathBuf::from) {
+        Some(name) if name.ends_with(ctl::NAME) => return ctl::run().into(),
+        Some(name) if name.ends_with(access::git_ssh::NAME) => return access::git_ssh::run().into(),
+        _ => {}
     }
     let outcome = match Command::parse() {
         Command::Serve(serve) => return init::run(&serve).into(),

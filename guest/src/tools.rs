@@ -20,7 +20,12 @@ const STEP_TIMEOUT: Duration = Duration::from_secs(600);
 pub async fn serve(guest: Arc<Guest>, desired: Desired, stream: Stream, control: Control) {
     let _alone = guest.tools.lock().await;
     let path = guest.processes.environment().image_path();
-    let site = Site { root: "/".into(), folder: guest.folder.path().into(), path };
+    let site = Site {
+        root: "/".into(),
+        folder: guest.folder.path().into(),
+        path,
+        has_network: crate::access::network::exists(),
+    };
     let mut outside = ThroughGuest { guest: guest.clone(), stream, control, runtime: Handle::current() };
     let work =
         tokio::task::spawn_blocking(move || (reconcile(&site, &desired, &mut outside), outside.control));

@@ -122,6 +122,8 @@ pub struct BoxOptions {
     pub github: Option<GithubAccess>,
     /// Sets `ssh.agent` for this box, which then uses this process's `SSH_AUTH_SOCK`.
     pub ssh_agent: Option<AgentAccess>,
+    /// Added to `net.allow` for this box.
+    pub allow: Vec<String>,
     /// Run the box as a container of this image, instead of with bubblewrap.
     pub image: Option<String>,
     /// Parts of the host to share. Changing them restarts the box.

@@ -17,6 +17,8 @@ pub struct Checkout {
     pub git_dir: PathBuf,
     /// The branch that the box was put on.
     pub branch: String,
+    /// Whether the user put it there, and it is known not to be the default branch.
+    pub may_advance: bool,
     /// Where the project is published, as it was when the box was made.
     pub origin: Option<Origin>,
 }

@@ -25,6 +25,10 @@ pub enum ErrorKind {
     NoSuchBox,
     /// The box was not removed, because that would lose work.
     UnsavedWork,
+    /// The rules, or the user, refused it.
+    Denied,
+    /// It needed an answer, and none came.
+    Unanswered,
     /// The box has no such program.
     NotFound,
     /// The program cannot be run.
@@ -99,6 +103,8 @@ impl Error {
             ErrorKind::Failed | ErrorKind::OutcomeUnknown | ErrorKind::NoSuchBox | ErrorKind::UnsavedWork => {
                 125
             }
+            ErrorKind::Unanswered => 75,
+            ErrorKind::Denied => 77,
             ErrorKind::NotExecutable => 126,
             ErrorKind::NotFound => 127,
         }

@@ -22,6 +22,7 @@
 
 mod address;
 mod agents;
+pub mod approvals;
 pub mod audit;
 mod boxes;
 mod checkout;
@@ -48,7 +49,7 @@ pub use self::client::{
     Child, Client, Command, Controller, Copy, DaemonStatus, Output, Progress, Sandbox, Stdio, Streams,
     Transient,
 };
-pub use self::client::{Git, Plan};
+pub use self::client::{Git, Plan, Watch};
 pub use self::error::{Error, ErrorKind, Result, UnknownHost};
 pub use self::forward::{Forward, ForwardStatus};
 pub use self::home::Home;

@@ -62,15 +62,17 @@ pub struct Surroundings {
 
 const AGENT_VARIABLE: &str = "SSH_AUTH_SOCK";
 
-const LOCATING_VARIABLES: [&str; 15] = [
+pub const LOCATING_VARIABLES: [&str; 17] = [
     "AWS_PROFILE",
     "CONTAINERS_CONF",
     "CONTAINERS_STORAGE_CONF",
     "CONTAINER_CONNECTION",
     "CONTAINER_HOST",
+    "DBUS_SESSION_BUS_ADDRESS",
     "DOCKER_CONFIG",
     "DOCKER_CONTEXT",
     "DOCKER_HOST",
+    "GH_CONFIG_DIR",
     "GIT_CONFIG_GLOBAL",
     "GIT_CONFIG_NOSYSTEM",
     "HOME",
@@ -116,7 +118,24 @@ pub enum Call {
         caller: Surroundings,
     },
     Trust(UnknownHost),
+    Approvals(ApprovalCall),
+    Access(Option<Selector>, Surroundings),
+    StoreKey {
+        scope: Option<Selector>,
+        name: String,
+        secret: String,
+        caller: Surroundings,
+    },
     Box(Selector, BoxCall),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum ApprovalCall {
+    /// Answers are the whole queue, now and at each change.
+    Watch,
+    Answer(String, crate::approvals::Answer),
+    Revoke(String),
+    Pause(bool),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -165,7 +184,10 @@ pub enum BoxCall {
         commit: String,
         reference: String,
     },
-    SetBranch(String),
+    SetBranch {
+        branch: String,
+        may_advance: bool,
+    },
 }
 
 /// `None` stands for a tar stream on the request's descriptor.

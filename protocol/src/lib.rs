@@ -11,6 +11,7 @@ pub mod descriptor;
 pub mod digest;
 pub mod frame;
 pub mod handshake;
+pub mod http;
 pub mod link;
 pub mod message;
 pub mod os;

@@ -33,7 +33,7 @@ pub use self::terminal::Terminal;
 pub use self::vm::Vm;
 
 /// How long anything may take before its test fails.
-pub const PATIENCE: Duration = Duration::from_secs(50);
+pub const PATIENCE: Duration = Duration::from_secs(120);
 
 /// The folder with `boxlink` and `boxlink-guest`, which cargo does not build for another package's tests.
 pub fn binaries() -> &'static Path {

@@ -23,8 +23,8 @@ pub struct Ledger {
     pub packaged: BTreeSet<Tool>,
     /// Every Debian package that came with them.
     pub debs: BTreeSet<String>,
-    /// The files and folders that were made to hold host keys.
-    pub made_for_host_keys: BTreeSet<PathBuf>,
+    /// The files and folders that were made to hold marked blocks.
+    pub made_for_blocks: BTreeSet<PathBuf>,
 }
 
 /// The digests of an installed gh and of the archive that it came from.

@@ -2,8 +2,8 @@
 //!
 //! It works on a root directory and does no networking: bytes and programs come from an [`Outside`].
 
+mod blocks;
 mod gh;
-mod host_keys;
 mod ledger;
 mod packages;
 pub mod pins;
@@ -17,6 +17,10 @@ use boxlink_protocol::os;
 
 use self::ledger::Ledger;
 
+/// The last line leaves what follows the block for every host again.
+const SSH_ROUTE: &str =
+    "Match !host localhost,127.*,::1\n    ProxyCommand boxlink-ctl connect '%h' %p\nMatch all";
+
 /// Where the work is done.
 #[derive(Debug, Clone)]
 pub struct Site {
@@ -26,6 +30,8 @@ pub struct Site {
     pub folder: PathBuf,
     /// The rest of that `PATH`.
     pub path: Vec<PathBuf>,
+    /// Whether the box can reach servers by itself.
+    pub has_network: bool,
 }
 
 impl Site {
@@ -93,11 +99,19 @@ fn apply(site: &Site, step: &Step<'_>, outside: &mut dyn Outside) -> Outcome {
         Step::Ensure(Want::Gh(archive)) => gh::ensure(site, ledger, *archive, outside),
         Step::Ensure(Want::Ssh) => packages::ensure(site, ledger, packages::SSH, outside),
         Step::Ensure(Want::Git) => packages::ensure(site, ledger, packages::GIT, outside),
-        Step::Ensure(Want::HostKeys(lines)) => host_keys::ensure(site, ledger, lines),
+        Step::Ensure(Want::HostKeys(lines)) => blocks::ensure(site, ledger, blocks::KNOWN_HOSTS, lines),
+        Step::Ensure(Want::SshRoute) if site.has_network => {
+            Ok((State::Present, "the box has a network of its own".into()))
+        }
+        Step::Ensure(Want::SshRoute) if site.find("ssh").is_none() => {
+            Err(io::Error::other("the box has no ssh"))
+        }
+        Step::Ensure(Want::SshRoute) => blocks::ensure(site, ledger, blocks::SSH_CONFIG, SSH_ROUTE),
         Step::Remove(Tool::Gh) => gh::remove(site, ledger),
         Step::Remove(Tool::Ssh) => packages::remove(site, ledger, packages::SSH, outside),
         Step::Remove(Tool::Git) => packages::remove(site, ledger, packages::GIT, outside),
-        Step::Remove(Tool::HostKeys) => host_keys::remove(site, ledger),
+        Step::Remove(Tool::HostKeys) => blocks::remove(site, ledger, blocks::KNOWN_HOSTS),
+        Step::Remove(Tool::SshRoute) => blocks::remove(site, ledger, blocks::SSH_CONFIG),
     }
 }
 

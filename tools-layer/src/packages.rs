@@ -6,7 +6,7 @@ use std::{fs, io};
 use boxlink_protocol::message::tools::{State, Tool};
 
 use crate::ledger::Ledger;
-use crate::{Outcome, Outside, Site, cannot, host_keys, off};
+use crate::{Outcome, Outside, Site, blocks, cannot, off};
 
 #[derive(Debug, Clone, Copy)]
 pub struct Package {
@@ -71,7 +71,7 @@ pub fn remove(site: &Site, ledger: &mut Ledger, package: Package, outside: &mut 
         return off();
     }
     match manager(site, package)? {
-        Manager::Apt => host_keys::preserved_across(site, || apt_remove(ledger, package, outside))?,
+        Manager::Apt => blocks::preserved_across(site, || apt_remove(ledger, package, outside))?,
         Manager::Apk if outside.run(&["apk", "info", "--installed", &package.virtual_name()]).is_err() => {}
         Manager::Apk => drop(outside.run(&["apk", "del", "--no-network", &package.virtual_name()])?),
     }

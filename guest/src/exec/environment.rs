@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use nix::unistd::geteuid;
 
 use super::account::Account;
-use crate::folder::{self, Folder};
+use crate::folder::Folder;
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
@@ -38,8 +38,6 @@ impl Environment {
         let mut path = folder.bin().into_os_string();
         path.extend([":".as_ref(), environment.get("PATH").unwrap_or(DEFAULT_PATH.as_ref())]);
         environment.set("PATH", path);
-        environment.set("SSH_AUTH_SOCK", folder.path().join(folder::AGENT_SOCKET));
-        environment.set(folder::VARIABLE, folder.path());
         environment
     }
 

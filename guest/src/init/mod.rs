@@ -18,7 +18,7 @@ use nix::sys::signal::{SigSet, Signal};
 use nix::unistd::{ForkResult, Pid, fork, getpid};
 
 pub use self::machine::Machine;
-use crate::doors::Doors;
+use crate::access::Access;
 use crate::exec::{Environment, reap};
 use crate::folder::Folder;
 use crate::server::{self, Listener};
@@ -89,14 +89,15 @@ fn supervise(
     machine: Option<Machine>,
 ) -> Result<u8, Error> {
     let folder = Folder::claim(options.dir.as_deref()).map_err(Error::Folder)?;
-    let doors = folder.link_tools().and_then(|()| Doors::bind(&folder)).map_err(Error::Folder)?;
-    let environment = Environment::of_guest(&folder, machine.is_some());
+    let access = Access::prepare(&folder).map_err(Error::Folder)?;
+    let mut environment = Environment::of_guest(&folder, machine.is_some());
+    access.announce(&folder, &mut environment);
     // SAFETY: no thread has been started, so the child may do anything.
     let ForkResult::Parent { child: server } = (unsafe { fork() })? else {
-        return Ok(server::run(server::Setup { parent, machine, listener, doors, folder, environment })
+        return Ok(server::run(server::Setup { parent, machine, listener, access, folder, environment })
             .map(|()| 0)?);
     };
-    drop((listener, doors));
+    drop((listener, access));
     let outcome = main_command::start(&options.command, &environment).and_then(|main| wait(server, main));
     shutdown::end_everything();
     outcome

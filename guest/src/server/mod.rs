@@ -21,7 +21,7 @@ use tokio::time::timeout;
 
 pub use self::link::admit;
 pub use self::listen::{Address, Listener};
-use crate::doors::Doors;
+use crate::access::{self, Access};
 use crate::exec::{self, Environment, Processes};
 use crate::folder::Folder;
 use crate::init::Machine;
@@ -38,7 +38,7 @@ pub struct Setup {
     pub parent: Pid,
     pub machine: Option<Machine>,
     pub listener: Listener,
-    pub doors: Doors,
+    pub access: Access,
     pub folder: Folder,
     pub environment: Environment,
 }
@@ -49,6 +49,8 @@ pub struct Guest {
     pub processes: Processes,
     /// Held while the tools layer works.
     pub tools: Mutex<()>,
+    /// The servers that are reached through the host even if the box has a network.
+    pub credential_hosts: watch::Sender<Vec<String>>,
     parent: Pid,
     machine: Option<Machine>,
     host: watch::Sender<Option<link::Host>>,
@@ -68,13 +70,14 @@ impl Guest {
 
 /// Serves until the parent says to stop, or dies.
 pub fn run(setup: Setup) -> io::Result<()> {
-    let Setup { parent, machine, listener, doors, folder, environment } = setup;
+    let Setup { parent, machine, listener, access, folder, environment } = setup;
     prctl::set_pdeathsig(Signal::SIGTERM)?;
     let processes = Processes::new(environment)?;
     let guest = Arc::new(Guest {
         folder,
         processes,
         tools: Mutex::default(),
+        credential_hosts: watch::Sender::default(),
         parent,
         machine,
         host: watch::Sender::default(),
@@ -82,7 +85,7 @@ pub fn run(setup: Setup) -> io::Result<()> {
     let runtime = os::runtime()?;
     let (stop, stopped) = tokio::sync::oneshot::channel();
     let outcome = runtime.block_on(async {
-        doors.open(&guest)?;
+        access.open(&guest)?;
         let serve = async {
             tokio::select! {
                 failed = listener.serve(guest.clone()) => failed?,
@@ -152,6 +155,7 @@ async fn serve_stream(guest: Arc<Guest>, stream: Stream) {
             workspace::watch(checkout.as_path(), &stream, &mut control).await
         }
         HostRequest::Sync(request) => sync::serve(guest, request, &stream, &mut control).await,
+        HostRequest::Brief(briefing) => access::brief(&guest, briefing, &mut control).await,
         HostRequest::Tools(desired) => return tools::serve(guest, desired, stream, control).await,
     };
     if let Err(failure) = served {

@@ -4,7 +4,6 @@ use std::io;
 use std::time::Duration;
 
 use boxlink_protocol::os::reason;
-use boxlink_protocol::tcp;
 use bytes::BytesMut;
 use russh::server::{ChannelOpenHandle, Msg};
 use russh::{Channel, ChannelMsg, ChannelOpenFailure};
@@ -21,34 +20,7 @@ const CONNECT_FAILED: u32 = 2;
 
 pub async fn connect(host: String, port: u32) -> io::Result<TcpStream> {
     let port = u16::try_from(port).map_err(|_| io::Error::other("there is no such port"))?;
-    // An image need not have an /etc/hosts.
-    let socket = if host.eq_ignore_ascii_case("localhost") {
-        tcp::connect(port).await?
-    } else {
-        use_built_in_resolvers()?;
-        TcpStream::connect((host, port)).await?
-    };
-    socket.set_nodelay(true)?;
-    Ok(socket)
-}
-
-/// A static glibc crashes if the image's nsswitch.conf makes it load a module.
-#[cfg(target_env = "gnu")]
-fn use_built_in_resolvers() -> io::Result<()> {
-    use std::ffi::{c_char, c_int};
-    unsafe extern "C" {
-        fn __nss_configure_lookup(database: *const c_char, services: *const c_char) -> c_int;
-    }
-    static CONFIGURED: std::sync::LazyLock<bool> = std::sync::LazyLock::new(|| {
-        // SAFETY: both are C strings, and every look-up waits for this one call.
-        unsafe { __nss_configure_lookup(c"hosts".as_ptr(), c"files dns".as_ptr()) == 0 }
-    });
-    if *CONFIGURED { Ok(()) } else { Err(io::Error::other("host names cannot be looked up")) }
-}
-
-#[cfg(not(target_env = "gnu"))]
-fn use_built_in_resolvers() -> io::Result<()> {
-    Ok(())
+    crate::access::network::connect(&host, port).await
 }
 
 /// Confirms the channel only once the connection is made, and then relays it.

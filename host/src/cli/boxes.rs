@@ -15,13 +15,17 @@ struct Options {
     #[arg(long, ignore_case = true)]
     workspace: Option<Workspace>,
 
-    /// What the box gets for GitHub
+    /// What the box may do on GitHub and other forges
     #[arg(long, ignore_case = true, value_name = "ACCESS")]
     github: Option<GithubAccess>,
 
     /// What the box may use your ssh-agent for
     #[arg(long, ignore_case = true, value_name = "ACCESS")]
     ssh_agent: Option<AgentAccess>,
+
+    /// Let the box reach a server through the host: a name, *.DOMAIN, or a preset such as npm, pypi or crates
+    #[arg(long, value_name = "HOST[:PORT]", value_delimiter = ',', value_parser = net_rule)]
+    allow: Vec<String>,
 
     /// Run the box as a container of this image, with podman or docker
     #[arg(long)]
@@ -36,10 +40,14 @@ struct Options {
     env: Vec<(String, String)>,
 }
 
+fn net_rule(text: &str) -> std::result::Result<String, String> {
+    text.trim().parse::<boxlink::settings::NetRule>().map(|_| text.trim().into())
+}
+
 impl From<Options> for BoxOptions {
     fn from(options: Options) -> Self {
-        let Options { workspace, github, ssh_agent, image, mount: mounts, env } = options;
-        Self { workspace, github, ssh_agent, image, mounts, env: env.into_iter().collect() }
+        let Options { workspace, github, ssh_agent, allow, image, mount: mounts, env } = options;
+        Self { workspace, github, ssh_agent, allow, image, mounts, env: env.into_iter().collect() }
     }
 }
 
@@ -96,7 +104,7 @@ impl Run {
         let options = self.options.into();
         let sandbox = client.transient(&options)?;
         announce(client, &sandbox, &options, Format { json: false })?;
-        let exit = foreground::interact(sandbox.shell().args(self.command));
+        let exit = foreground::interact(client, &sandbox, sandbox.shell().args(self.command));
         match sandbox.finish() {
             Ok(kept) => name_kept(&kept),
             Err(error) if exit.is_ok() => output::remark(error),

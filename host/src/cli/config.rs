@@ -71,7 +71,7 @@ impl Config {
                         Source::Box => "box",
                     };
                     [
-                        setting.name.into(),
+                        setting.name.clone(),
                         setting.value.items().join(", "),
                         source.into(),
                         setting.help.into(),

@@ -133,6 +133,7 @@ pub struct Shell {
 
 impl Shell {
     pub fn run(self, client: &Client) -> Status {
-        Ok(foreground::interact(self.context.apply(self.which.find(client)?.shell()))?.code())
+        let sandbox = self.which.find(client)?;
+        Ok(foreground::interact(client, &sandbox, self.context.apply(sandbox.shell()))?.code())
     }
 }

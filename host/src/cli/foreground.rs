@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal};
 use std::mem::MaybeUninit;
 
-use boxlink::{Child, Command, Controller, Error, Exit, Result, Stdio};
+use boxlink::{Child, Client, Command, Controller, Error, Exit, Result, Sandbox, Stdio};
 use nix::libc;
 use nix::sys::signal::Signal::{self, *};
 use nix::sys::signal::{SigSet, raise};
@@ -75,9 +75,12 @@ fn is_ignored(signal: Signal) -> bool {
 }
 
 /// Runs a command with our stdin, and on a terminal if we are on one.
-pub fn interact(command: Command) -> Result<Exit> {
+pub fn interact(client: &Client, sandbox: &Sandbox, command: Command) -> Result<Exit> {
     let on_terminal = io::stdin().is_terminal() && io::stdout().is_terminal();
     let command = if on_terminal { terminal::like_ours(command) } else { command };
     let foreground = Foreground::enter(on_terminal)?;
+    if on_terminal {
+        super::approvals::ring_for(client, sandbox.info()?.name);
+    }
     foreground.steer(command.stdin(Stdio::Inherit).spawn()?).wait()
 }

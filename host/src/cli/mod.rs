@@ -1,5 +1,7 @@
 //! The command line. Each command parses, calls the client library and prints.
 
+mod access;
+mod approvals;
 mod boxes;
 mod config;
 mod cp;
@@ -72,6 +74,10 @@ pub enum Cli {
     SshProxy(ssh_config::SshProxy),
     /// Show the tools that boxlink looks after in a box
     Tools(tools::Tools),
+    /// Choose what boxes get of your GitHub and ssh-agent access, and confirm that it works
+    Access(access::Access),
+    /// List and answer what boxes are waiting to be allowed
+    Approvals(approvals::Approvals),
     /// Show and change settings
     Config(config::Config),
     /// Show what was allowed, refused and changed
@@ -106,6 +112,8 @@ impl Cli {
             Self::SshConfig(command) => command.run(client),
             Self::SshProxy(command) => command.run(client),
             Self::Tools(command) => command.run(client),
+            Self::Access(command) => command.run(client),
+            Self::Approvals(command) => command.run(client),
             Self::Config(command) => command.run(client),
             Self::Log(command) => command.run(client),
             Self::Daemon(command) => command.run(client),

@@ -7,7 +7,7 @@ use boxlink::{Command, Size};
 use nix::libc;
 use nix::pty::Winsize;
 use nix::sys::signal::SigSet;
-use nix::sys::termios::{SetArg, Termios, cfmakeraw, tcgetattr, tcsetattr};
+use nix::sys::termios::{LocalFlags, SetArg, Termios, cfmakeraw, tcgetattr, tcsetattr};
 use nix::unistd::{ForkResult, fork};
 
 nix::ioctl_read_bad!(read_size, libc::TIOCGWINSZ, Winsize);
@@ -37,9 +37,18 @@ pub struct RawMode {
 impl RawMode {
     /// Call it before any thread is started.
     pub fn enter() -> io::Result<Self> {
+        Self::with(cfmakeraw)
+    }
+
+    /// The same for keys, while output is still laid out in lines.
+    pub fn keys_only() -> io::Result<Self> {
+        Self::with(|modes| modes.local_flags.remove(LocalFlags::ICANON | LocalFlags::ECHO))
+    }
+
+    fn with(change: fn(&mut Termios)) -> io::Result<Self> {
         let saved = tcgetattr(io::stdin())?;
         let mut raw = saved.clone();
-        cfmakeraw(&mut raw);
+        change(&mut raw);
         let lifeline = watch_over(&saved, &raw)?;
         tcsetattr(io::stdin(), SetArg::TCSADRAIN, &raw)?;
         Ok(Self { saved, _lifeline: lifeline })

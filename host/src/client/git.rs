@@ -159,7 +159,13 @@ impl Git<'_> {
         if !exit.success() {
             return Ok(exit);
         }
-        self.sandbox.call(BoxCall::SetBranch(branch.into()), &[])?.receive::<()>()?;
+        let listed = self
+            .destination()
+            .ok()
+            .and_then(|origin| self.ask(&["ls-remote", "--symref", "--", origin, "HEAD"]));
+        let default = listed.as_ref().and_then(|listed| listed.strip_prefix("ref: ")?.split('\t').next());
+        let may_advance = default.is_some_and(|default| default != local);
+        self.sandbox.call(BoxCall::SetBranch { branch: branch.into(), may_advance }, &[])?.receive::<()>()?;
         git(&["merge", "--quiet", "--ff-only", &start]).status()
     }
 

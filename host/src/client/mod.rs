@@ -1,5 +1,6 @@
 //! The calls that are not about one box.
 
+mod approvals;
 mod child;
 mod command;
 mod connection;
@@ -13,6 +14,7 @@ mod sync;
 use std::env;
 use std::path::PathBuf;
 
+pub use self::approvals::Watch;
 pub use self::child::{Child, Controller, Output};
 pub use self::command::Command;
 use self::connection::Connection;

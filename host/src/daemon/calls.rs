@@ -10,7 +10,9 @@ use tokio::net::UnixStream;
 use super::boxes::Registry;
 use super::peer::Peer;
 use super::workspace::{self, Ready, landing};
-use super::{copy, exec, forward, sync, transport};
+use tokio::task::JoinSet;
+
+use super::{access, approvals, briefing, copy, exec, forward, sync, transport};
 
 pub async fn serve(registry: Arc<Registry>, socket: UnixStream) {
     let Ok(mut peer) = Peer::new(socket).await else { return };
@@ -41,7 +43,23 @@ async fn dispatch(registry: &Registry, peer: &mut Peer) -> Result<()> {
         }
         Call::Configure { scope, key, value, caller } => {
             let scope = scope.map(|selector| registry.find(&selector)).transpose()?;
-            peer.to.send(registry.configure(scope.as_deref(), &key, value.as_deref(), &caller)).await;
+            registry.configure(scope.as_deref(), &key, value.as_deref(), &caller)?;
+            let affected = scope.map_or_else(|| registry.all(), |sandbox| vec![sandbox]).into_iter();
+            affected
+                .map(|sandbox| async move { briefing::update(&sandbox).await })
+                .collect::<JoinSet<_>>()
+                .join_all()
+                .await;
+            peer.to.send(Ok(())).await;
+        }
+        Call::Approvals(call) => approvals::serve(&registry.context, call, peer).await?,
+        Call::Access(scope, caller) => {
+            let scope = scope.map(|selector| registry.find(&selector)).transpose()?;
+            peer.to.send(access::check(registry, scope.as_deref(), &caller).await).await;
+        }
+        Call::StoreKey { scope, name, secret, caller } => {
+            let scope = scope.map(|selector| registry.find(&selector)).transpose()?;
+            peer.to.send(access::store_key(registry, scope.as_deref(), &name, &secret, &caller).await).await;
         }
         Call::Trust(host) => peer.to.send(transport::trust(&host)).await,
         Call::Box(selector, call) => dispatch_to_box(registry, &selector, call, peer).await?,
@@ -97,11 +115,14 @@ async fn dispatch_to_box(
         BoxCall::Offer { commit, reference } => {
             peer.to.send(landing::offer(&sandbox, &commit, &reference).await).await
         }
-        BoxCall::SetBranch(branch) => {
-            let set = sandbox.amend(|record| {
-                record.workspace.iter_mut().for_each(|stored| stored.checkout.branch.clone_from(&branch))
+        BoxCall::SetBranch { branch, may_advance } => {
+            let mut stored = sandbox.record().workspace.clone();
+            stored.iter_mut().for_each(|stored| {
+                (stored.checkout.branch, stored.checkout.may_advance) = (branch.clone(), may_advance)
             });
-            peer.to.send(set).await;
+            sandbox.amend(|record| record.workspace = stored)?;
+            briefing::update(&sandbox).await;
+            peer.to.send(Ok(())).await;
         }
         BoxCall::Tools { apply } => peer.to.send(super::tools::report(&sandbox, apply).await).await,
     }

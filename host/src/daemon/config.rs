@@ -1,5 +1,6 @@
 //! The daemon's view of the settings file, which is never staler than the question asked of it.
 
+use std::collections::HashMap;
 use std::os::unix::fs::MetadataExt;
 use std::sync::{Arc, Mutex};
 
@@ -16,6 +17,8 @@ struct Loaded {
     version: Version,
     current: Result<Arc<SettingsFile>>,
     last_valid: Arc<SettingsFile>,
+    /// What `last_valid` comes to for each box that has asked.
+    resolved: HashMap<BoxName, Settings>,
 }
 
 pub struct Config {
@@ -26,7 +29,12 @@ pub struct Config {
 
 impl Config {
     pub fn new(home: Home) -> Self {
-        let loaded = Loaded { version: None, current: Ok(Arc::default()), last_valid: Arc::default() };
+        let loaded = Loaded {
+            version: None,
+            current: Ok(Arc::default()),
+            last_valid: Arc::default(),
+            resolved: HashMap::new(),
+        };
         Self { home, loaded: Mutex::new(loaded), changes: watch::Sender::default() }
     }
 
@@ -38,19 +46,25 @@ impl Config {
         if loaded.version != version {
             let current = SettingsFile::load(&self.home).map(Arc::new);
             let last_valid = current.clone().unwrap_or_else(|_| loaded.last_valid.clone());
-            *loaded = Loaded { version, current, last_valid };
+            *loaded = Loaded { version, current, last_valid, resolved: HashMap::new() };
             self.changes.send_replace(());
         }
         loaded.current.clone()
     }
 
     pub fn settings(&self, name: &BoxName) -> Result<Settings> {
-        Ok(self.file()?.resolve(Some(name)))
+        self.file().map(|_| self.resolved(name))
     }
 
     /// For settings that grant nothing, so that a slip in the file does not cut running boxes off.
     pub fn last_valid(&self, name: &BoxName) -> Settings {
-        self.file().unwrap_or_else(|_| lock(&self.loaded).last_valid.clone()).resolve(Some(name))
+        drop(self.file());
+        self.resolved(name)
+    }
+
+    fn resolved(&self, name: &BoxName) -> Settings {
+        let Loaded { last_valid, resolved, .. } = &mut *lock(&self.loaded);
+        resolved.entry(name.clone()).or_insert_with(|| last_valid.resolve(Some(name))).clone()
     }
 
     pub fn changes(&self) -> watch::Receiver<()> {

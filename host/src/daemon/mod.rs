@@ -1,18 +1,25 @@
 //! The daemon: one for each user, holding every box's link and making every decision.
 
+mod access;
 mod agent;
+mod approvals;
 mod boxes;
+mod briefing;
 mod calls;
 mod config;
 mod control;
 mod copy;
+mod credentials;
 mod exec;
 mod forward;
+mod git_ssh;
 mod guest_binary;
 mod known_hosts;
 mod peer;
 mod pkt_line;
+mod policy;
 mod port;
+mod proxy;
 mod startup;
 mod stored;
 mod sync;
@@ -36,6 +43,8 @@ use self::config::Config;
 pub struct Context {
     pub home: Home,
     pub config: Config,
+    pub approvals: approvals::Queue,
+    pub upstream: proxy::upstream::Upstream,
     /// Held during a download, so that boxes that want the same file get it once.
     pub downloading: tokio::sync::Mutex<()>,
 }
@@ -53,8 +62,13 @@ impl Context {
 pub fn run(home: Home, detach: bool) -> Result<()> {
     let Some(claim) = startup::claim(&home, detach)? else { return Ok(()) };
     let runtime = os::runtime().map_err(Error::cannot("start the daemon"))?;
-    let context =
-        Arc::new(Context { config: Config::new(home.clone()), home, downloading: Default::default() });
+    let context = Arc::new(Context {
+        config: Config::new(home.clone()),
+        approvals: approvals::Queue::load(&home),
+        upstream: Default::default(),
+        home,
+        downloading: Default::default(),
+    });
     let served = runtime.block_on(serve(context, claim.listener));
     // Blocking jobs have lost their streams, and get a moment to remove their temporary files.
     runtime.shutdown_timeout(std::time::Duration::from_millis(500));

@@ -18,7 +18,7 @@ const FORMAT_KEY: &str = "format";
 const BOXES: &str = "box";
 
 /// Which box, if any, and which key.
-type Slot = (Option<BoxName>, &'static str);
+type Slot = (Option<BoxName>, String);
 
 /// The settings file, and the values in it.
 #[derive(Debug, Clone, Default)]
@@ -125,29 +125,40 @@ impl SettingsFile {
     /// The value of `key` for a box, and where it comes from.
     pub fn lookup(&self, scope: Option<&BoxName>, key: &Key) -> (Vec<String>, Source) {
         let own = scope
-            .and_then(|name| self.values.get(&(Some(name.clone()), key.name)))
+            .and_then(|name| self.values.get(&(Some(name.clone()), key.name.clone())))
             .map(|value| (value, Source::Box));
-        let set = own.or_else(|| self.values.get(&(None, key.name)).map(|value| (value, Source::User)));
+        let set =
+            own.or_else(|| self.values.get(&(None, key.name.clone())).map(|value| (value, Source::User)));
         set.map_or_else(|| (key.default(), Source::Default), |(value, source)| (value.clone(), source))
+    }
+
+    /// The fixed keys, and those of the API keys that are set for a box.
+    fn keys(&self, scope: Option<&BoxName>) -> impl Iterator<Item = Key> {
+        let applies = self.values.keys().filter(|(owner, name)| {
+            name.starts_with("keys.") && (owner.is_none() || owner.as_ref() == scope)
+        });
+        let names: std::collections::BTreeSet<_> = applies.map(|(_, name)| name).collect();
+        Key::fixed().chain(names.into_iter().filter_map(|name| Key::find(name).ok()))
     }
 
     /// The settings that apply to a box.
     pub fn resolve(&self, scope: Option<&BoxName>) -> Settings {
         let mut settings = Settings::default();
-        for key in Key::ALL {
+        for key in self.keys(scope) {
             // Values were checked on loading. A key with no value and no default stays unset.
-            let _ = key.store(&mut settings, &self.lookup(scope, key).0);
+            let _ = key.store(&mut settings, &self.lookup(scope, &key).0);
         }
+        settings.keys.retain(|_, key| !key.hosts.is_empty());
         settings
     }
 
     /// The same, for showing.
     pub fn describe(&self, scope: Option<&BoxName>) -> Vec<Setting> {
-        let describe = |key: &Key| {
-            let (items, source) = self.lookup(scope, key);
-            Setting { name: key.name, value: key.value(items), source, help: key.help }
+        let describe = |key: Key| {
+            let (items, source) = self.lookup(scope, &key);
+            Setting { value: key.value(items), source, help: key.help(), name: key.name }
         };
-        Key::ALL.iter().map(describe).collect()
+        self.keys(scope).map(describe).collect()
     }
 
     /// Where `key`, or with none every key, is written for `scope`, however the user spelled it.
@@ -165,7 +176,7 @@ impl SettingsFile {
         key.store(&mut Settings::default(), items)?;
         let fresh = scope.into_iter().flat_map(|name| [BOXES, name.as_str()]).chain(key.name.split('.'));
         let names =
-            self.places(scope, Some(key.name)).pop().unwrap_or_else(|| fresh.map(Into::into).collect());
+            self.places(scope, Some(&key.name)).pop().unwrap_or_else(|| fresh.map(Into::into).collect());
         let mut item = self.document.as_item_mut();
         for name in &names {
             if item.is_none() {

@@ -1,7 +1,10 @@
 //! The settings: dotted keys in one TOML file, each with a per-box override.
 
+mod credentials;
 mod file;
 mod keys;
+mod network;
+mod table;
 mod values;
 
 use std::path::PathBuf;
@@ -10,9 +13,11 @@ use std::time::Duration;
 use boxlink_protocol::message::tools::Digest;
 use serde::Serialize;
 
+pub use self::credentials::{ApiKey, Asking, Credentials, KeySource};
 #[doc(hidden)]
 pub use self::file::SettingsFile;
 pub use self::keys::Key;
+pub use self::network::{Endpoint, NetRule};
 pub use self::values::{AgentAccess, GithubAccess, KeyFingerprint, SshHost, parse_duration};
 
 /// Every setting, as it applies to one box.
@@ -30,6 +35,18 @@ pub struct Settings {
     pub keepalive: Duration,
     pub resume_timeout: Duration,
     pub image_engine: Option<crate::Engine>,
+    pub credentials: Credentials,
+    pub credential_command: Option<String>,
+    pub repositories: Vec<crate::Repository>,
+    pub github_hosts: Vec<Endpoint>,
+    pub git_forges: Vec<Endpoint>,
+    pub push_refs: Vec<String>,
+    pub net_allow: Vec<NetRule>,
+    /// By the variable that holds each one's placeholder.
+    pub keys: std::collections::BTreeMap<String, ApiKey>,
+    pub asking: Asking,
+    pub notify: Option<String>,
+    pub approval_timeout: Duration,
     pub land_limit: u64,
     pub guest_dir: Option<PathBuf>,
 }
@@ -38,7 +55,7 @@ pub struct Settings {
 #[derive(Debug, Clone, Serialize)]
 pub struct Setting {
     /// The dotted key.
-    pub name: &'static str,
+    pub name: String,
     /// Its value.
     pub value: Value,
     /// Where that comes from.

@@ -13,20 +13,20 @@ use serde::{Deserialize, Serialize};
 const MAX_DURATION: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 
 /// What a box may do on GitHub.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum GithubAccess {
     /// Nothing
     #[default]
     Off,
-    /// Have gh and GitHub's host keys
+    /// Clone, fetch and read the API
     Read,
-    /// The same as read
+    /// Also push its own branches and work on their pull requests; anything else asks you
     Push,
 }
 
 /// What a box may use the user's ssh-agent for.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum AgentAccess {
     /// Nothing
@@ -125,24 +125,33 @@ impl SshHost {
     pub const DEFAULT_PORT: u16 = 22;
 }
 
+impl SshHost {
+    /// Takes `HOST[:PORT]` apart, for any kind of server.
+    pub(super) fn split(text: &str) -> Result<(String, Option<u16>), String> {
+        let invalid = || "expected HOST or HOST:PORT, with no wildcards".to_owned();
+        let (name, port) = match text.rsplit_once(':') {
+            Some((name, port)) if name.ends_with(']') || !name.contains(':') => {
+                (name, Some(port.parse().map_err(|_| invalid())?))
+            }
+            _ => (text, None),
+        };
+        let name = name.strip_prefix('[').and_then(|name| name.strip_suffix(']')).unwrap_or(name);
+        let name = name.strip_suffix('.').unwrap_or(name);
+        let plain =
+            name.len() <= 253 && name.chars().all(|c| c.is_ascii_alphanumeric() || ".-_:".contains(c));
+        if plain && !name.is_empty() && !name.starts_with('-') {
+            Ok((name.to_ascii_lowercase(), port))
+        } else {
+            Err(invalid())
+        }
+    }
+}
+
 impl FromStr for SshHost {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let invalid = || "expected HOST or HOST:PORT, with no wildcards".to_owned();
-        let (name, port) = match text.rsplit_once(':') {
-            Some((name, port)) if name.ends_with(']') || !name.contains(':') => {
-                (name, port.parse().map_err(|_| invalid())?)
-            }
-            _ => (text, Self::DEFAULT_PORT),
-        };
-        let name = name.strip_prefix('[').and_then(|name| name.strip_suffix(']')).unwrap_or(name);
-        let plain = name.chars().all(|c| c.is_ascii_alphanumeric() || ".-_:".contains(c));
-        if plain && !name.is_empty() {
-            Ok(Self { name: name.to_ascii_lowercase(), port })
-        } else {
-            Err(invalid())
-        }
+        Self::split(text).map(|(name, port)| Self { name, port: port.unwrap_or(Self::DEFAULT_PORT) })
     }
 }
 

@@ -10,6 +10,11 @@ use crate::os::OsBytes;
 pub enum Call {
     /// Bring the host's copy of the box's own branch up to date.
     Land,
+    /// Say what the box may do.
+    Status,
+    /// Run a git service of a forge, as `ssh HOST COMMAND` would. Its input follows the call, raw.
+    #[allow(missing_docs)]
+    GitSsh { host: String, command: String, version_2: bool },
 }
 
 /// What the caller is to show and do.

@@ -2,6 +2,7 @@
 //!
 //! Boxes outlive host upgrades, so these types only ever gain variants, at the end.
 
+pub mod access;
 pub mod control;
 pub mod exec;
 pub mod tools;
@@ -45,9 +46,11 @@ pub enum HostRequest {
     WatchBranches(OsBytes),
     /// Do one step of a sync.
     Sync(sync::Request),
+    /// Set the box up to use the host's access. The reply is empty.
+    Brief(access::Briefing),
 }
 
-/// What the guest asks of the host.
+/// What the guest asks of the host. Replies are [`access::Notice`]s.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum GuestRequest {
     /// The data lane carries one ssh-agent client's connection.
@@ -56,6 +59,8 @@ pub enum GuestRequest {
     Accepted(u16),
     /// The data lane carries one call of `boxlink-ctl`: a [`control::Call`], then [`control::Answer`]s.
     Control,
+    /// The data lane carries one connection to the proxy port, from its first byte.
+    Proxy,
 }
 
 impl Message for HostRequest {

@@ -21,6 +21,8 @@ pub enum Want {
     Git,
     /// These lines in the system's known hosts.
     HostKeys(String),
+    /// A way for ssh to reach servers through the host, if the box has no network.
+    SshRoute,
 }
 
 /// Something that the tools layer looks after.
@@ -32,11 +34,12 @@ pub enum Tool {
     Ssh,
     Git,
     HostKeys,
+    SshRoute,
 }
 
 impl Tool {
     /// Every tool.
-    pub const ALL: [Self; 4] = [Self::Gh, Self::Ssh, Self::Git, Self::HostKeys];
+    pub const ALL: [Self; 5] = [Self::Gh, Self::Ssh, Self::Git, Self::HostKeys, Self::SshRoute];
 
     /// What users call it.
     pub fn name(self) -> &'static str {
@@ -45,6 +48,7 @@ impl Tool {
             Self::Ssh => "ssh",
             Self::Git => "git",
             Self::HostKeys => "host-keys",
+            Self::SshRoute => "ssh-route",
         }
     }
 }
@@ -57,6 +61,7 @@ impl Want {
             Self::Ssh => Tool::Ssh,
             Self::Git => Tool::Git,
             Self::HostKeys(_) => Tool::HostKeys,
+            Self::SshRoute => Tool::SshRoute,
         }
     }
 }

@@ -15,12 +15,15 @@ use tokio::net::UnixStream;
 
 use self::filter::{Allowed, Filter, Refusal};
 use self::wire::Request;
+use super::approvals::{Ask, Caller, authorise};
 use super::boxes::Managed;
 use super::known_hosts::KnownHosts;
+use super::policy::forges::Forge;
+use super::policy::{Door, Kind, Need};
 use super::transport;
 
-pub async fn serve(sandbox: &Managed, stream: &Stream) {
-    let mut client = Client { sandbox, filter: Filter::default(), upstream: None };
+pub async fn serve(sandbox: &Managed, stream: &Stream, caller: Caller) {
+    let mut client = Client { sandbox, caller, filter: Filter::default(), upstream: None };
     let mut lane = stream.duplex();
     let converse = async {
         loop {
@@ -49,6 +52,7 @@ impl From<Refusal> for Denied {
 
 struct Client<'a> {
     sandbox: &'a Managed,
+    caller: Caller,
     filter: Filter,
     upstream: Option<(PathBuf, UnixStream)>,
 }
@@ -78,6 +82,18 @@ impl Client<'_> {
 
     async fn pass_on(&mut self, request: Request<'_>, message: &[u8]) -> Result<Vec<u8>, Denied> {
         let (allowed, settings) = self.judge(request)?;
+        if let Allowed::Login { user, host, .. } = &allowed
+            && Forge::named(&settings, &host.name).is_some()
+        {
+            let ask = Ask::new("ssh.login", format!("log in to {host} as {user:.64?}")).needing([Need::new(
+                Kind::ForgeLogin,
+                None,
+            )
+            .about(host)]);
+            if authorise(self.sandbox, &ask, Door::Ssh, Some(&self.caller)).await.is_err() {
+                return Ok(vec![wire::FAILURE]);
+            }
+        }
         let answer = self.ask_agent(message, &settings).await?;
         let (rule, detail) = match allowed {
             Allowed::Bind => return Ok(answer),
@@ -127,6 +143,26 @@ impl Client<'_> {
         self.upstream = Some((socket, agent));
         Ok(answer)
     }
+}
+
+/// How many keys a box would see. `granted` is the agent of the command that granted access.
+pub async fn count_keys(settings: &Settings, granted: Option<PathBuf>) -> Result<usize, String> {
+    let socket = settings
+        .ssh_agent_socket
+        .clone()
+        .or(granted)
+        .ok_or("the command that granted access had no agent")?;
+    let list = async {
+        let mut agent = transport::unix(&socket)?;
+        write_message(&mut agent, &[wire::LIST]).await?;
+        read_message(&mut agent).await
+    };
+    let answer =
+        list.await.map_err(|error| format!("cannot use {}: {}", socket.display(), os::reason(&error)))?;
+    let listed = wire::filter_identities(&answer, |key| filter::may_use(settings, key));
+    listed
+        .and_then(|listed| Some(u32::from_be_bytes(*listed[1..].first_chunk()?) as usize))
+        .ok_or_else(|| "it gave no list of keys".into())
 }
 
 async fn read_message(from: &mut (impl AsyncRead + Unpin)) -> io::Result<Vec<u8>> {

@@ -6,7 +6,7 @@ use bytes::BufMut;
 pub const MAX_MESSAGE: usize = 256 << 10;
 
 pub const FAILURE: u8 = 5;
-const LIST: u8 = 11;
+pub const LIST: u8 = 11;
 const IDENTITIES: u8 = 12;
 const SIGN: u8 = 13;
 pub const SIGNATURE: u8 = 14;

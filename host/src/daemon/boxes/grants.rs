@@ -27,7 +27,7 @@ impl Registry {
         self.context.home.state().join("agent.json")
     }
 
-    fn user_agent(&self) -> Option<PathBuf> {
+    pub fn user_agent(&self) -> Option<PathBuf> {
         stored::read::<UserGrant>(&self.user_grant_file()).ok()??.agent_socket
     }
 
@@ -47,6 +47,14 @@ impl Registry {
     }
 
     pub(super) fn grant_options(&self, sandbox: &Managed, options: &BoxOptions) -> Result<()> {
+        if !options.allow.is_empty() {
+            let (mut allowed, _) =
+                self.context.config.file()?.lookup(Some(&sandbox.name), &Key::find("net.allow")?);
+            allowed.extend(
+                options.allow.iter().filter(|rule| !allowed.contains(rule)).cloned().collect::<Vec<_>>(),
+            );
+            self.write(Some(sandbox), "net.allow", Some(&allowed))?;
+        }
         let github = options.github.map(|access| ("github.access", access.to_string()));
         let agent = options.ssh_agent.map(|access| (AGENT_KEY, access.to_string()));
         github
@@ -74,20 +82,26 @@ impl Registry {
         stored::write(&self.user_grant_file(), &UserGrant { agent_socket: granted.clone() })?;
         let (file, key) = (self.context.config.file()?, Key::find(AGENT_KEY)?);
         let mut covered =
-            self.all().into_iter().filter(|sandbox| file.lookup(Some(&sandbox.name), key).1 != Source::Box);
+            self.all().into_iter().filter(|sandbox| file.lookup(Some(&sandbox.name), &key).1 != Source::Box);
         covered.try_for_each(|sandbox| sandbox.amend(|record| record.agent_socket.clone_from(&granted)))
     }
 
     fn write(&self, scope: Option<&Managed>, key: &str, value: Option<&[String]>) -> Result<()> {
         let scope = scope.map(|sandbox| &sandbox.name);
         self.context.config.edit(|file| match value {
-            Some(value) => file.set(scope, Key::find(key)?, value).map(|()| true),
+            Some(value) => file.set(scope, &Key::find(key)?, value).map(|()| true),
             // A misspelt key that is in the file can be unset, and one that is not is a mistake.
             None => Ok(file.unset(scope, Some(key)) || Key::find(key).map(|_| false)?),
         })?;
         let detail = match value {
-            // A URL can carry a password.
-            Some(_) if key.to_ascii_lowercase().ends_with(".url") => format!("{key} set"),
+            // A URL or a command can carry a password.
+            Some(_)
+                if [".url", ".command", ".source", ".notify"]
+                    .iter()
+                    .any(|end| key.to_ascii_lowercase().ends_with(end)) =>
+            {
+                format!("{key} set")
+            }
             Some(value) => format!("{key} = {}", value.join(", ")),
             None => format!("{key} unset"),
         };

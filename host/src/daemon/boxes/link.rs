@@ -16,8 +16,9 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::Managed;
+use crate::daemon::approvals::Caller;
 use crate::daemon::transport::{Dial, Reached, Unreached};
-use crate::daemon::{agent, control, forward};
+use crate::daemon::{agent, control, forward, proxy};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -308,11 +309,13 @@ async fn serve_guest(sandbox: Arc<Managed>, session: Session) {
     while let Ok(stream) = session.accept().await {
         let sandbox = sandbox.clone();
         tokio::spawn(async move {
-            let request = stream.control().request().await;
+            let mut control = stream.control();
+            let (request, caller) = (control.request().await, Caller::new(control.sender));
             match request {
-                Some(GuestRequest::Agent) => agent::serve(&sandbox, &stream).await,
+                Some(GuestRequest::Agent) => agent::serve(&sandbox, &stream, caller).await,
                 Some(GuestRequest::Accepted(port)) => forward::carry_out(&sandbox, port, stream),
-                Some(GuestRequest::Control) => control::serve(&sandbox, &stream).await,
+                Some(GuestRequest::Control) => control::serve(&sandbox, &stream, caller).await,
+                Some(GuestRequest::Proxy) => proxy::serve(&sandbox, &stream, caller).await,
                 None => {}
             }
         });

@@ -22,7 +22,7 @@ use crate::daemon::forward::Forwards;
 use crate::daemon::transport::Unreached;
 use crate::daemon::transport::container::Cli;
 use crate::daemon::workspace::landing::{self, Landing};
-use crate::daemon::{Context, lock, stored, tools, workspace};
+use crate::daemon::{Context, briefing, credentials, lock, proxy, stored, tools, workspace};
 
 /// How long an adopted box gets to take its tools out when it is removed, without and with force.
 const TIDY_PATIENCE: Duration = Duration::from_secs(60);
@@ -37,6 +37,9 @@ pub struct Managed {
     pub landing: Landing,
     /// Held from the planning of a sync to its end.
     pub syncing: tokio::sync::Mutex<()>,
+    pub proxy: proxy::State,
+    /// Held while the box is briefed.
+    pub briefing: tokio::sync::Mutex<()>,
     me: Weak<Self>,
     record: Mutex<Record>,
     /// Held while the box is started, stopped or deleted.
@@ -61,6 +64,8 @@ impl Managed {
             forwards: Forwards::default(),
             landing: Landing::default(),
             syncing: Default::default(),
+            proxy: proxy::State::default(),
+            briefing: Default::default(),
             me: me.clone(),
             record: Mutex::new(record),
             life: tokio::sync::Mutex::new(Life::Exists),
@@ -70,6 +75,10 @@ impl Managed {
 
     pub fn record(&self) -> MutexGuard<'_, Record> {
         lock(&self.record)
+    }
+
+    pub fn id(&self) -> boxlink_protocol::handshake::Token {
+        self.record().id
     }
 
     pub fn folder(&self) -> PathBuf {
@@ -127,7 +136,9 @@ impl Managed {
 
     /// The variables that every command gets.
     pub fn variables(&self) -> Vec<(OsBytes, OsBytes)> {
-        self.record().env.iter().map(|(name, value)| (name.into(), value.into())).collect()
+        let mut variables = self.placeholders();
+        variables.extend(self.record().env.iter().map(|(name, value)| (name.into(), value.into())));
+        variables
     }
 
     /// Where commands and copies start, if not where the guest itself does.
@@ -299,6 +310,9 @@ impl Managed {
                 .await
                 .map_err(Error::cannot("delete the container"))?;
         }
+        for account in &record.keychain_accounts {
+            credentials::erase(&record.surroundings, account).await;
+        }
         let kept = workspace::forget(self).await;
         delete(self.folder()).await?;
         self.forwards.close_all();
@@ -330,6 +344,7 @@ impl Managed {
         let _life = self.alive().await?;
         if !self.link.is_up() {
             self.start().await?;
+            briefing::update(self).await;
         }
         self.linked().await
     }

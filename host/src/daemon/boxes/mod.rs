@@ -25,7 +25,7 @@ use tokio::task::JoinSet;
 pub use self::link::CloseOnDrop;
 pub use self::managed::Managed;
 use self::record::{Kind, Record};
-use super::{Context, blocking, forward, lock, stored, warn, workspace};
+use super::{Context, blocking, briefing, forward, lock, stored, warn, workspace};
 
 /// How long a list waits for boxes that are being dialled for the first time.
 const SETTLE: Duration = Duration::from_secs(1);
@@ -148,11 +148,15 @@ impl Registry {
             }
             Creation::Transient => (self.unused_name(&caller), None),
         };
-        let checkout = if lock(&self.boxes).contains_key(&name) {
-            None
+        let (checkout, origin) = if lock(&self.boxes).contains_key(&name) {
+            (None, None)
         } else {
             let (name, asked, caller) = (name.clone(), options.workspace, caller.clone());
-            blocking(move || workspace::project::find(&name, asked, &caller)).await?
+            blocking(move || match workspace::project::find(&name, asked, &caller)? {
+                Some(checkout) => Ok((Some(checkout.clone()), checkout.origin.map(|origin| origin.url))),
+                None => Ok((None, workspace::project::origin(&name, &caller))),
+            })
+            .await?
         };
         let existing = lock(&self.boxes).get(&name).cloned();
         let mut record = match (&existing, &kind) {
@@ -175,6 +179,7 @@ impl Registry {
             (_, None) => {}
         }
         if existing.is_none() {
+            record.origin = origin;
             record.workspace =
                 checkout.map(|checkout| workspace::Stored { checkout, path: None, mounts: Vec::new() });
         }
@@ -195,6 +200,7 @@ impl Registry {
         if made.is_err() && existing.is_none() {
             self.discard(&sandbox, true).await.map(drop).unwrap_or_else(warn);
         }
+        briefing::update(&sandbox).await;
         Ok((sandbox, made?))
     }
 
@@ -251,6 +257,7 @@ impl Registry {
         }
         // First, so that a later box of the same name can never inherit a grant.
         self.context.config.edit(|file| Ok(file.unset(Some(name), None)))?;
+        self.context.approvals.forget(name)?;
         let kept = self.discard(sandbox, force || sandbox.record().transient).await?;
         self.context.note(&Entry::new(Some(name), "box.remove", ""));
         Ok(kept)

@@ -18,6 +18,10 @@ pub struct Record {
     pub env: BTreeMap<String, String>,
     /// The folder that the box was made for.
     pub project: Option<PathBuf>,
+    /// Where that project was published then.
+    pub origin: Option<String>,
+    /// The box's own secrets in the system's keychain.
+    pub keychain_accounts: BTreeSet<String>,
     /// The agent of the command that granted access to one.
     pub agent_socket: Option<PathBuf>,
     /// Whether the box goes when the command that made it does.
@@ -51,6 +55,8 @@ impl Record {
             workspace: None,
             env: BTreeMap::new(),
             project: surroundings.folder.as_deref().map(project_of).map(Into::into),
+            origin: None,
+            keychain_accounts: BTreeSet::new(),
             agent_socket: None,
             transient,
             surroundings,

@@ -3,7 +3,6 @@
 use std::fs::{self, File};
 use std::io::{self, Read, Seek};
 use std::path::Path;
-use std::sync::Arc;
 use std::time::Duration;
 
 use boxlink::settings::Settings;
@@ -71,8 +70,7 @@ fn open(url: &str) -> io::Result<Box<dyn Read>> {
     if let Some(path) = url.strip_prefix("file://") {
         return Ok(Box::new(File::open(path)?));
     }
-    #[allow(deprecated, reason = "russh needs ring too, and the digest is what vouches for the download")]
-    let crypto = Arc::new(rustls::crypto::ring::default_provider());
+    let crypto = crate::daemon::proxy::upstream::crypto();
     let tls = TlsConfig::builder()
         .root_certs(RootCerts::PlatformVerifier)
         .unversioned_rustls_crypto_provider(crypto);

@@ -29,13 +29,19 @@ struct Wish {
     /// An error says why gh is wanted and cannot be had.
     gh: Option<std::result::Result<Archive, String>>,
     ssh: bool,
+    logins: bool,
     git: bool,
 }
 
 impl Wish {
     fn of(settings: &Settings, arch: &str, git: bool) -> Self {
         let gh = (settings.github_access != GithubAccess::Off).then(|| gh::archive(settings, arch));
-        Self { gh, ssh: settings.ssh_agent != AgentAccess::Off, git }
+        Self {
+            gh,
+            ssh: settings.ssh_agent != AgentAccess::Off,
+            logins: settings.ssh_agent == AgentAccess::On,
+            git,
+        }
     }
 
     fn archive(&self) -> Option<&Archive> {
@@ -48,6 +54,7 @@ impl Wish {
             self.archive().map(|archive| Want::Gh(archive.sha256)),
             self.ssh.then_some(Want::Ssh),
             self.git.then_some(Want::Git),
+            self.logins.then_some(Want::SshRoute),
             keys,
         ]
         .into_iter()
@@ -69,6 +76,7 @@ impl Wish {
             (ToolState::Off, Tool::Gh, Some(Err(why))) => (ToolState::Failed, why.clone()),
             (ToolState::Off, Tool::Gh, _) => (state, "github.access is off".into()),
             (ToolState::Off, Tool::Ssh, _) => (state, "ssh.agent is off".into()),
+            (ToolState::Off, Tool::SshRoute, _) => (state, "ssh.agent is not on".into()),
             (ToolState::Off, Tool::Git, _) => (state, "the box has no workspace".into()),
             (ToolState::Off, Tool::HostKeys, _) => (state, "github.access and ssh.agent are off".into()),
             _ => (state, detail),
@@ -91,6 +99,11 @@ struct Runs {
 pub struct Progress(watch::Sender<Runs>);
 
 impl Progress {
+    /// The outcome of the last run.
+    pub fn statuses(&self) -> Vec<ToolStatus> {
+        self.0.borrow().statuses.clone()
+    }
+
     /// Asks for another run.
     pub fn request(&self) {
         self.0.send_modify(|runs| runs.requested += 1);
@@ -117,6 +130,8 @@ fn follow_settings(sandbox: &Managed) -> Result<Option<(Session, Wish)>> {
 pub async fn maintain(sandbox: Arc<Managed>) {
     let (mut runs, mut settings) = (sandbox.tools.0.subscribe(), sandbox.context.config.changes());
     loop {
+        // The box is told of each change to its settings, its link and its tools.
+        super::briefing::update(&sandbox).await;
         let ready = follow_settings(&sandbox).ok().flatten();
         let due = Some(runs.borrow_and_update())
             .filter(|runs| runs.requested > runs.completed)

@@ -19,7 +19,7 @@ use boxlink_protocol::session::Connection;
 use socket2::{Domain, SockAddr, Socket, Type};
 
 pub use self::bootstrap::PLACED_GUEST;
-use self::piped::Piped;
+pub use self::piped::{Piped, command};
 pub use self::ssh::trust;
 
 /// How long any one step of reaching a box may go without an answer.

@@ -6,7 +6,7 @@ use std::pin::Pin;
 use std::process::Stdio;
 use std::task::{Context, Poll, ready};
 
-use boxlink::rpc::Surroundings;
+use boxlink::rpc::{LOCATING_VARIABLES, Surroundings};
 use boxlink_protocol::descriptor::enlarge_pipe;
 use boxlink_protocol::os;
 use nix::sys::signal::{Signal, killpg};
@@ -21,6 +21,9 @@ const MAX_COMPLAINT: usize = 500;
 /// A program, to be run as the command that made the box would run it.
 pub fn command(surroundings: &Surroundings, argv: &[&str]) -> Command {
     let mut command = Command::new(argv[0]);
+    for name in LOCATING_VARIABLES.iter().chain(&["SSH_AUTH_SOCK"]) {
+        command.env_remove(name);
+    }
     command.args(&argv[1..]).envs(&surroundings.variables).stdin(Stdio::null()).kill_on_drop(true);
     if let Some(folder) = surroundings.folder.as_ref().filter(|folder| folder.is_dir()) {
         command.current_dir(folder);
@@ -31,16 +34,21 @@ pub fn command(surroundings: &Surroundings, argv: &[&str]) -> Command {
 /// At the end of its output, a read fails with what the command said on stderr. Dropping it ends the command.
 pub struct Piped {
     child: Child,
-    stdin: ChildStdin,
+    /// `None` once it has been shut down.
+    stdin: Option<ChildStdin>,
     stdout: ChildStdout,
     complaint: Option<JoinHandle<String>>,
 }
 
 impl Piped {
     pub fn start(surroundings: &Surroundings, argv: &[&str]) -> io::Result<Self> {
-        let mut command = command(surroundings, argv);
+        Self::spawn(command(surroundings, argv))
+    }
+
+    pub fn spawn(mut command: Command) -> io::Result<Self> {
+        let program = command.as_std().get_program().display().to_string();
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
-        let cannot = |error| io::Error::other(format!("cannot run {}: {}", argv[0], os::reason(&error)));
+        let cannot = |error| io::Error::other(format!("cannot run {program}: {}", os::reason(&error)));
         let mut child = command.spawn().map_err(cannot)?;
         let (Some(stdin), Some(stdout), Some(stderr)) =
             (child.stdin.take(), child.stdout.take(), child.stderr.take())
@@ -48,7 +56,7 @@ impl Piped {
             unreachable!("all three are piped");
         };
         [stdin.as_fd(), stdout.as_fd()].into_iter().for_each(enlarge_pipe);
-        Ok(Self { child, stdin, stdout, complaint: Some(tokio::spawn(last_words(stderr))) })
+        Ok(Self { child, stdin: Some(stdin), stdout, complaint: Some(tokio::spawn(last_words(stderr))) })
     }
 }
 
@@ -90,14 +98,15 @@ impl AsyncRead for Piped {
 
 impl AsyncWrite for Piped {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stdin).poll_write(cx, bytes)
+        Pin::new(self.stdin.as_mut().ok_or(io::ErrorKind::BrokenPipe)?).poll_write(cx, bytes)
     }
 
     fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
         Poll::Ready(Ok(()))
     }
 
-    fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+    fn poll_shutdown(mut self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.stdin = None;
         Poll::Ready(Ok(()))
     }
 }

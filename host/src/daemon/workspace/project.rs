@@ -44,6 +44,11 @@ pub fn find(
     }
 }
 
+/// Where the project that holds the caller's folder is published, for a box that gets no checkout of it.
+pub fn origin(name: &BoxName, surroundings: &Surroundings) -> Option<String> {
+    Some(find(name, None, surroundings).ok()??.origin?.url)
+}
+
 fn describe(name: &BoxName, mode: Workspace, git: &Git) -> io::Result<Checkout> {
     let git_dir = git.folder().join(git.text(&["rev-parse", "--git-common-dir"])?).canonicalize()?;
     let mut remotes = remotes(git)?;
@@ -64,7 +69,14 @@ fn describe(name: &BoxName, mode: Workspace, git: &Git) -> io::Result<Checkout> 
             upstream.and_then(|full| branch_of(&name, &full)).or_else(|| branch_of(&name, &default()?));
         Origin { name, url: urls.push, base }
     });
-    Ok(Checkout { mode, top: git.folder().canonicalize()?, git_dir, branch: name.branch(), origin })
+    Ok(Checkout {
+        mode,
+        top: git.folder().canonicalize()?,
+        git_dir,
+        branch: name.branch(),
+        may_advance: false,
+        origin,
+    })
 }
 
 #[derive(Debug, Default)]

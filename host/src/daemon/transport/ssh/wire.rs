@@ -4,21 +4,17 @@ use std::io;
 use std::pin::{Pin, pin};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll, Waker};
-use std::time::Duration;
 
 use boxlink_protocol::session::Connection;
 use bytes::{Buf, BytesMut};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 use tokio::net::{TcpStream, lookup_host};
-use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use super::Unreached;
 use super::config::Hop;
 use super::session::WINDOW;
-
-/// How long each of a name's addresses is tried alone, before the next is tried beside it.
-const HEAD_START: Duration = Duration::from_millis(250);
+use crate::daemon::proxy::outside;
 
 /// A server that keeps to the window cannot send this much before we next read.
 const MAX_READ_AHEAD: usize = 2 * WINDOW as usize;
@@ -26,25 +22,7 @@ const READ_AHEAD_STEP: usize = 64 << 10;
 
 /// Connects to whichever of the host's addresses answers first.
 pub async fn dial(hop: &Hop) -> Result<TcpStream, Unreached> {
-    let race = async {
-        let mut attempts = JoinSet::new();
-        for (turn, address) in (0..).zip(lookup_host((hop.host.as_str(), hop.port)).await?) {
-            attempts.spawn(async move {
-                if turn > 0 {
-                    sleep(HEAD_START * turn).await;
-                }
-                TcpStream::connect(address).await
-            });
-        }
-        let mut failure = io::Error::other("the name has no address");
-        while let Some(attempt) = attempts.join_next().await {
-            match attempt? {
-                Ok(socket) => return socket.set_nodelay(true).map(|()| socket),
-                Err(error) => failure = error,
-            }
-        }
-        Err(failure)
-    };
+    let race = async { outside::race(lookup_host((hop.host.as_str(), hop.port)).await?).await };
     let silent = |_| Unreached::Failed(format!("no answer within {:?}", hop.timeout));
     Ok(timeout(hop.timeout, race).await.map_err(silent)??)
 }

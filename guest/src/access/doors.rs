@@ -8,10 +8,12 @@ use boxlink_protocol::message::GuestRequest;
 use boxlink_protocol::os;
 use nix::unistd::geteuid;
 
+use super::caller::Caller;
 use crate::folder::{AGENT_SOCKET, CONTROL_SOCKET, Folder};
 use crate::server::Guest;
 
-/// Bound before any command starts, so that none finds a socket missing.
+const BUFFER: usize = 128 << 10;
+
 pub struct Doors(Vec<(UnixListener, GuestRequest)>);
 
 impl Doors {
@@ -42,8 +44,12 @@ async fn serve(listener: tokio::net::UnixListener, request: GuestRequest, guest:
         let Some(host) = guest.connected_host() else { continue };
         let request = request.clone();
         tokio::spawn(async move {
-            let (stream, _control) = host.open(&request).await?;
-            tokio::io::copy_bidirectional(&mut client, &mut stream.duplex()).await
+            let (stream, mut control) = host.open(&request).await?;
+            let (caller, mut lane) = (Caller::Process(client.peer_cred()?.pid()), stream.duplex());
+            tokio::select! {
+                copied = tokio::io::copy_bidirectional_with_sizes(&mut client, &mut lane, BUFFER, BUFFER) => copied.map(drop),
+                () = caller.attend(&mut control) => Ok(()),
+            }
         });
     }
 }

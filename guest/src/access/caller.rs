@@ -1,0 +1,84 @@
+//! Shows the host's notices to the program that is waiting, whose own protocol has no room for them.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use boxlink_protocol::message::Reply;
+use boxlink_protocol::message::access::Notice;
+use boxlink_protocol::session::Control;
+use nix::libc;
+
+/// How often a program that has been told to wait is checked for having given up.
+const LIVENESS_POLL: Duration = Duration::from_millis(200);
+
+const TERMINAL_MAJOR: u64 = 136;
+
+/// Whoever is at the other end of a connection to the guest.
+#[derive(Clone, Copy)]
+pub enum Caller {
+    Process(Option<i32>),
+    /// The one whose loopback socket has this port.
+    Port(u16),
+}
+
+impl Caller {
+    /// Its folder in /proc.
+    fn find(self) -> Option<PathBuf> {
+        let port = match self {
+            Self::Process(pid) => return Some(format!("/proc/{}", pid?).into()),
+            Self::Port(port) => format!(":{port:04X}"),
+        };
+        let sockets = ["/proc/net/tcp", "/proc/net/tcp6"]
+            .map(|table| fs::read_to_string(table).unwrap_or_default())
+            .concat();
+        let mut rows = sockets.lines().map(|line| line.split_whitespace().collect::<Vec<_>>());
+        let link = PathBuf::from(format!(
+            "socket:[{}]",
+            rows.find(|row| row.len() > 9 && row[1].ends_with(&port) && row[9] != "0")?[9]
+        ));
+        let holds = |process: &PathBuf| {
+            fs::read_dir(process.join("fd"))
+                .into_iter()
+                .flatten()
+                .flatten()
+                .any(|fd| fs::read_link(fd.path()).is_ok_and(|to| to == link))
+        };
+        fs::read_dir("/proc").ok()?.flatten().map(|entry| entry.path()).find(holds)
+    }
+
+    /// Returns when a caller that was told to wait has gone: its last bytes may be stuck behind a full buffer.
+    pub async fn attend(self, control: &mut Control) {
+        let mut process = None;
+        loop {
+            tokio::select! {
+                Ok(Ok(Notice(text))) = control.receive::<Reply<Notice>>() => {
+                    process = self.find();
+                    process.as_ref().and_then(|process| tell(process.join("fd/2"), &text));
+                }
+                () = tokio::time::sleep(LIVENESS_POLL), if process.is_some() => {
+                    if process.as_ref().is_some_and(|process| fs::read_link(process.join("cwd")).is_err()) {
+                        return;
+                    }
+                }
+                else => std::future::pending().await,
+            }
+        }
+    }
+}
+
+/// Only a pipe or a terminal is written to: a process must not get a root guest to open a file for it.
+fn tell(stderr: PathBuf, text: &str) -> Option<()> {
+    let handle = File::options().read(true).custom_flags(libc::O_PATH).open(stderr).ok()?;
+    let meta = handle.metadata().ok()?;
+    let is_terminal =
+        meta.file_type().is_char_device() && nix::sys::stat::major(meta.rdev()) == TERMINAL_MAJOR;
+    let path = (is_terminal || meta.file_type().is_fifo())
+        .then(|| format!("/proc/self/fd/{}", handle.as_raw_fd()))?;
+    let mut stderr =
+        File::options().write(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path).ok()?;
+    stderr.write_all(format!("boxlink: {text}\n").as_bytes()).ok()
+}

@@ -1,0 +1,154 @@
+//! What a box has of the user's access, and the user's check that each part of it works.
+
+use boxlink::approvals::{Access, Grant};
+use boxlink::rpc::Surroundings;
+use boxlink::settings::{AgentAccess, Credentials, GithubAccess, Settings};
+use boxlink::{Error, ErrorKind, Repository, Result};
+use boxlink_protocol::os::OsBytes;
+
+use super::boxes::{Managed, Registry};
+use super::credentials::{self, Cache, Secret, Source};
+use super::policy::Standing;
+use super::policy::forges::{Flavour, Forge};
+use super::proxy::{announce_use, placeholder};
+use super::{Context, agent};
+
+impl Managed {
+    pub fn standing(&self, settings: &Settings) -> Standing {
+        let record = self.record();
+        let origin = record.origin.as_deref().and_then(Repository::of_url);
+        let project = if settings.repositories.is_empty() {
+            origin.into_iter().collect()
+        } else {
+            settings.repositories.clone()
+        };
+        let own = [self.name.branch(), format!("{}.*", self.name.branch())]
+            .into_iter()
+            .chain(settings.push_refs.clone());
+        Standing {
+            project,
+            own_refs: own
+                .map(|name| if name.starts_with("refs/") { name } else { format!("refs/heads/{name}") })
+                .collect(),
+        }
+    }
+
+    pub fn grants(&self) -> Vec<Grant> {
+        self.context.approvals.grants_of(&self.name, self.record().project.as_deref())
+    }
+
+    /// The error is one that the box may read: why a source failed goes only to the log.
+    pub async fn secret(&self, source: &Source, surroundings: &Surroundings, name: &str) -> Result<Secret> {
+        self.proxy.credentials.get(source, surroundings).await.map_err(|error| {
+            self.note("credential", format_args!("none for {name}: {error}"));
+            Error::new(
+                ErrorKind::Denied,
+                format_args!("the host has no credential for {name}; run `boxlink access` there"),
+            )
+        })
+    }
+
+    pub async fn forge_token(&self, settings: &Settings, forge: &Forge) -> Result<Secret> {
+        let source = Source::for_forge(settings, forge, Some(self.id()))
+            .map_err(|error| Error::new(ErrorKind::Denied, error))?;
+        let surroundings = self.record().surroundings.clone();
+        let secret = self.secret(&source, &surroundings, &forge.web.to_string()).await?;
+        announce_use(self, &format!("token for {}", forge.web));
+        Ok(secret)
+    }
+
+    /// The variables that hold placeholders.
+    ///
+    /// A box that has no network always gets GitHub's, so that a grant reaches the shells that are open.
+    pub fn placeholders(&self) -> Vec<(OsBytes, OsBytes)> {
+        let (settings, id) = (self.context.config.last_valid(&self.name), self.id());
+        let github = (self.record().is_owned() || settings.github_access != GithubAccess::Off)
+            .then_some(["GH_TOKEN", "GITHUB_TOKEN"]);
+        let enterprise = github.filter(|_| !settings.github_hosts.is_empty()).map(|_| "GH_ENTERPRISE_TOKEN");
+        let forges =
+            github.into_iter().flatten().chain(enterprise).map(|variable| (variable, placeholder::FORGE));
+        let all = forges.chain(settings.keys.keys().map(|variable| (variable.as_str(), variable.as_str())));
+        all.map(|(variable, name)| (variable.into(), placeholder::of(id, name).as_str().into())).collect()
+    }
+}
+
+/// Uses each credential once, as a box would get it.
+pub async fn check(registry: &Registry, scope: Option<&Managed>, caller: &Surroundings) -> Result<Access> {
+    let context = &registry.context;
+    let settings = context.config.file()?.resolve(scope.map(|sandbox| &sandbox.name));
+    let (owner, fresh) = (scope.map(Managed::id), Cache::default());
+    let surroundings = scope.map_or(caller.clone(), |sandbox| sandbox.record().surroundings.clone());
+    let mut access = Access {
+        github: settings.github_access,
+        credentials: settings.credentials,
+        forges: Vec::new(),
+        keys: Vec::new(),
+        ssh_agent: settings.ssh_agent,
+        agent_keys: None,
+    };
+    for forge in Forge::all(&settings)
+        .iter()
+        .filter(|_| settings.github_access != GithubAccess::Off && settings.credentials != Credentials::Off)
+    {
+        let account = async {
+            account(
+                context,
+                forge,
+                &fresh.get(&Source::for_forge(&settings, forge, owner)?, &surroundings).await?,
+            )
+            .await
+        };
+        access.forges.push((forge.web.to_string(), account.await.map_err(|error| error.to_string())));
+    }
+    for (variable, key) in &settings.keys {
+        let servers =
+            format!("for {}", key.hosts.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "));
+        let found = fresh.get(&Source::for_key(variable, &key.source, owner), &surroundings).await;
+        access.keys.push((variable.clone(), found.map(|_| servers).map_err(|error| error.to_string())));
+    }
+    if settings.ssh_agent != AgentAccess::Off {
+        let granted =
+            scope.map_or_else(|| registry.user_agent(), |sandbox| sandbox.record().agent_socket.clone());
+        access.agent_keys = Some(agent::count_keys(&settings, granted).await);
+    }
+    Ok(access)
+}
+
+async fn account(context: &Context, forge: &Forge, secret: &Secret) -> Result<String> {
+    if forge.flavour == Flavour::Other {
+        return Ok("a login was found; only a fetch can try it".into());
+    }
+    let answer = context.upstream.ask(&forge.rest_url("/user"), secret, None).await?;
+    let login = answer.body()["login"]
+        .as_str()
+        .ok_or_else(|| Error::failed(format_args!("it answered {} to the token", answer.status())))?;
+    let scopes = answer
+        .headers()
+        .get("x-oauth-scopes")
+        .and_then(|scopes| scopes.to_str().ok())
+        .filter(|scopes| !scopes.is_empty());
+    Ok(boxlink::printable(&format!("{login}, with scopes: {}", scopes.unwrap_or("none listed"))).into())
+}
+
+pub async fn store_key(
+    registry: &Registry,
+    scope: Option<&Managed>,
+    name: &str,
+    secret: &str,
+    caller: &Surroundings,
+) -> Result<()> {
+    if name.is_empty() || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-:".contains(&byte)) {
+        return Err(Error::usage(format_args!("{name:?} is neither a forge's host nor a variable")));
+    }
+    let secret =
+        Secret::new(secret).map_err(|error| Error::usage(format_args!("that is not a key: {error}")))?;
+    let account = credentials::account(name, scope.map(Managed::id));
+    scope.map_or(Ok(()), |sandbox| {
+        sandbox.amend(|record| _ = record.keychain_accounts.insert(account.clone()))
+    })?;
+    credentials::store(caller, &account, &secret).await?;
+    for sandbox in registry.all() {
+        sandbox.proxy.credentials.clear().await;
+    }
+    Ok(())
+}

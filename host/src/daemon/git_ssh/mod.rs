@@ -1,0 +1,178 @@
+//! git over SSH. The host judges the same commands as over HTTPS, and runs the user's own ssh.
+//!
+//! The box chooses a forge and a repository, and nothing else: no option, user or port.
+
+mod https;
+mod ssh;
+
+use boxlink::settings::GithubAccess;
+use boxlink::{Error, Repository, Result};
+use boxlink_protocol::message::control::Answer;
+use boxlink_protocol::os::OsBytes;
+use boxlink_protocol::session::{Receiver, Sender};
+use bytes::{Bytes, BytesMut};
+
+pub use self::ssh::lfs_login;
+use super::approvals::{Ask, Caller, authorise, refuse, rule};
+use super::boxes::Managed;
+use super::pkt_line::{self, Line};
+use super::policy::forges::Forge;
+use super::policy::push::{self, Commands, MAX_COMMANDS_SIZE};
+use super::policy::{Door, Kind, Need, refs};
+use super::proxy;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Service {
+    Fetch { version_2: bool },
+    Push,
+}
+
+impl Service {
+    fn name(self) -> &'static str {
+        if self == Self::Push { "git-receive-pack" } else { "git-upload-pack" }
+    }
+}
+
+/// git in the box: its output, and the way to its input.
+pub struct Git<'a> {
+    pub sandbox: &'a Managed,
+    pub caller: &'a Caller,
+    pub from: Receiver,
+    pub to: &'a mut Sender,
+}
+
+/// Where a command leads. `path` has only the characters that [`Repository::new`] allows.
+pub struct Place {
+    forge: Forge,
+    repository: Repository,
+    path: String,
+}
+
+async fn show(to: &mut Sender, bytes: &[u8]) -> Result<()> {
+    for piece in bytes.chunks(256 << 10) {
+        to.send_message(&Answer::Stdout(OsBytes(piece.into()))).await?;
+    }
+    Ok(())
+}
+
+/// Returns the status for git's ssh command to exit with.
+pub async fn serve(mut git: Git<'_>, host: &str, command: &str, version_2: bool) -> Result<u8> {
+    let sandbox = git.sandbox;
+    let settings = sandbox
+        .context
+        .config
+        .settings(&sandbox.name)
+        .map_err(|_| refuse(sandbox, "git", "the host's settings have a mistake"))?;
+    let words: Vec<_> = command.split(' ').map(|word| word.trim_matches('\'')).collect();
+    let place = Forge::named(&settings, host).zip(words.get(1)).and_then(|(forge, path)| {
+        Some(Place {
+            repository: Repository::new(&forge.web.name, path)?,
+            path: path.trim_matches('/').into(),
+            forge,
+        })
+    });
+    let place = place.ok_or_else(|| {
+        refuse(sandbox, "git", format_args!("{command:.200?} on {host:.100?} names no repository of a forge"))
+    })?;
+    let repository = &place.repository;
+    let service = match words[..] {
+        ["git-upload-pack", _] => Service::Fetch { version_2 },
+        ["git-receive-pack", _] => Service::Push,
+        ["git-lfs-authenticate", _, "download" | "upload", ..] => {
+            // The proxy judges what follows, and adds the login.
+            let href =
+                format!("https://{}/{}.git/info/lfs", place.forge.web, place.path.trim_end_matches(".git"));
+            return show(git.to, serde_json::json!({ "href": href }).to_string().as_bytes())
+                .await
+                .map(|()| 0);
+        }
+        // git-lfs tries its own protocol first, and falls back on the above.
+        ["git-lfs-transfer", ..] => return Err(Error::failed("LFS goes over HTTPS here")),
+        _ => return Err(refuse(sandbox, "git", format_args!("{command:.200?} is not a git service"))),
+    };
+    let ask = match service {
+        Service::Push => Ask::new("git.push", format!("push to {repository}"))
+            .needing([Need::new(Kind::PushOwn, Some(repository))]),
+        Service::Fetch { .. } => Ask::new("git.fetch", format!("fetch {repository}"))
+            .needing([Need::new(Kind::Read, Some(repository))]),
+    };
+    // A push that may be tried is judged, and logged, once its commands have come.
+    if service != Service::Push || rule(sandbox, &ask, Door::Ssh).is_err() {
+        authorise(sandbox, &ask, Door::Ssh, None).await?;
+    }
+    let serve = async {
+        Some(match ssh::start(sandbox, &settings, &place, service).await {
+            Ok(server) => ssh::relay(&mut git, &place, service, server).await,
+            Err(refused) => match settings.github_access {
+                GithubAccess::Off => Err(refused),
+                _ => https::relay(git, &settings, &place, service)
+                    .await
+                    .map_err(|error| Error::new(error.kind(), format_args!("{error} (and {refused})"))),
+            },
+        })
+    };
+    let served = proxy::until_revoked(sandbox, |now| proxy::narrows(&settings, now), serve).await;
+    served.unwrap_or_else(|| Err(refuse(sandbox, "git", "this box's access was taken back")))
+}
+
+/// A push that has been judged.
+enum Judged {
+    /// With all that has been read of it.
+    Allowed(Commands, Bytes),
+    /// Nothing of it is to be sent. If it had any commands, git has been told why.
+    Refused,
+}
+
+impl Git<'_> {
+    /// Reads a push's commands, and waits for the verdict on them.
+    async fn judge_push(&mut self, place: &Place) -> Result<Judged> {
+        let (sandbox, mut start) = (self.sandbox, BytesMut::new());
+        let commands = loop {
+            match Commands::parse(&start) {
+                Err(push::Error::Short) if start.len() <= MAX_COMMANDS_SIZE => {
+                    match self.from.receive().await? {
+                        Some(bytes) => start.extend_from_slice(&bytes),
+                        None => return Ok(Judged::Refused),
+                    }
+                }
+                parsed => break parsed.map_err(|error| refuse(sandbox, "git.push", error))?,
+            }
+        };
+        if commands.updates.is_empty() {
+            return Ok(Judged::Refused);
+        }
+        let standing = sandbox.standing(&sandbox.context.config.settings(&sandbox.name)?);
+        let ask = refs::ask_for(sandbox, &standing, &place.repository, &commands).await?;
+        let Err(error) = authorise(sandbox, &ask, Door::Ssh, Some(self.caller)).await else {
+            return Ok(Judged::Allowed(commands, start.freeze()));
+        };
+        // git reads the report only once it has sent its pack, and closes its output after that.
+        while commands.has_pack() && self.from.receive().await?.is_some() {}
+        show(self.to, &commands.refusal(&error.to_string())).await.map(|()| Judged::Refused)
+    }
+
+    /// Everything up to and including git's next flush, or `None` if it has no more to say.
+    async fn request(&mut self, held: &mut BytesMut) -> Result<Option<Bytes>> {
+        const MAX_REQUEST: usize = 16 << 20;
+        let mut parsed = 0;
+        loop {
+            let mut rest = &held[parsed..];
+            match pkt_line::take(&mut rest) {
+                Ok(Line::Flush) if parsed == 0 => return Ok(None),
+                Ok(Line::Flush) => return Ok(Some(held.split_to(parsed + pkt_line::FLUSH.len()).freeze())),
+                Ok(_) => parsed = held.len() - rest.len(),
+                Err(pkt_line::Error::Short) if held.len() < MAX_REQUEST => match self.from.receive().await? {
+                    Some(bytes) => held.extend_from_slice(&bytes),
+                    None => return Ok(None),
+                },
+                Err(_) => {
+                    return Err(refuse(
+                        self.sandbox,
+                        "git.fetch",
+                        "the fetch is not one that git would send",
+                    ));
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! Decides which other servers a box may be connected to.
+
+use std::io;
+
+use boxlink::audit::{Decision, Entry};
+use boxlink::settings::{AgentAccess, Endpoint, NetRule, Settings};
+use boxlink::{Error, ErrorKind, Result};
+use boxlink_protocol::os;
+
+use super::outside::Reach;
+use crate::daemon::approvals::{self, Ask, Ruling};
+use crate::daemon::boxes::Managed;
+use crate::daemon::policy::{Door, Kind, Need};
+
+/// Why a connection was allowed.
+#[derive(Debug, Clone, Copy)]
+pub struct Admitted {
+    pub reach: Reach,
+    /// Whether it was by something that is used up, and so cannot be taken back.
+    once: bool,
+}
+
+pub fn settings(sandbox: &Managed) -> Result<Settings> {
+    let unreadable = |_| {
+        Error::new(
+            ErrorKind::Denied,
+            "the host's settings have a mistake; `boxlink config list` there names it",
+        )
+    };
+    sandbox.context.config.settings(&sandbox.name).map_err(unreadable)
+}
+
+/// Only a server that the user named exactly may be on the host's own networks.
+fn by_settings(settings: &Settings, server: &Endpoint) -> Option<(Reach, &'static str)> {
+    let is_ssh_host =
+        settings.ssh_hosts.iter().any(|host| (&host.name, host.port) == (&server.name, server.port));
+    let mut rules = settings.net_allow.iter().filter(|rule| rule.matches(server)).peekable();
+    match rules.peek() {
+        _ if is_ssh_host && settings.ssh_agent == AgentAccess::On => Some((Reach::Anywhere, "ssh.hosts")),
+        None => None,
+        Some(_) => Some((
+            if rules.any(|rule| matches!(rule, NetRule::Exact(..))) {
+                Reach::Anywhere
+            } else {
+                Reach::Public
+            },
+            "net.allow",
+        )),
+    }
+}
+
+fn ask_for(server: &Endpoint) -> Ask {
+    let place = if server.port == 80 { server.name.clone() } else { server.to_string() };
+    Ask::new("net", format!("connect to {place}")).needing([Need::new(Kind::Network, None).about(place)])
+}
+
+fn is_granted(sandbox: &Managed, server: &Endpoint) -> bool {
+    matches!(approvals::rule(sandbox, &ask_for(server), Door::Https), Ok(Ruling::Allowed(_)))
+}
+
+/// Whether the settings or a grant allow it, which leaves no request if they do not.
+pub fn is_allowed(sandbox: &Managed, settings: &Settings, server: &Endpoint) -> bool {
+    by_settings(settings, server).is_some() || is_granted(sandbox, server)
+}
+
+pub async fn admit(sandbox: &Managed, settings: &Settings, server: &Endpoint) -> Result<Admitted> {
+    let named = || sandbox.proxy.vault.was_named(server).then_some((Reach::Anywhere, "named by the forge"));
+    let standing = by_settings(settings, server);
+    if let Some((reach, rule)) = standing.or_else(named) {
+        sandbox.context.note(
+            &Entry::new(Some(&sandbox.name), "net", ask_for(server).action).decided(Decision::Allow, rule),
+        );
+        return Ok(Admitted { reach, once: standing.is_none() });
+    }
+    approvals::authorise(sandbox, &ask_for(server), Door::Https, None).await?;
+    Ok(Admitted { reach: Reach::Public, once: !is_granted(sandbox, server) })
+}
+
+impl Admitted {
+    pub fn still_holds(self, sandbox: &Managed, settings: &Settings, server: &Endpoint) -> bool {
+        self.once || is_allowed(sandbox, settings, server)
+    }
+}
+
+/// What to tell the box when a server that was allowed could not be reached.
+pub fn failure(sandbox: &Managed, server: &Endpoint, error: &io::Error) -> Error {
+    let (name, reason) = (&sandbox.name, os::reason(error));
+    match error.kind() {
+        io::ErrorKind::PermissionDenied => approvals::refuse(
+            sandbox,
+            "net",
+            format_args!(
+                "{server} {reason}; to allow it, run on the host: boxlink up {name} --allow {server}"
+            ),
+        ),
+        _ => Error::failed(format_args!("the host cannot reach {server}: {reason}")),
+    }
+}

@@ -1,0 +1,30 @@
+//! What a box needs in order to use the host's access. None of it is a secret.
+
+use serde::{Deserialize, Serialize};
+
+use crate::codec::Message;
+
+/// Sent at the start of each session, and again when any of it changes.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Briefing {
+    /// The certificate, in PEM, with which the host stands in for the servers that it holds credentials for.
+    pub authority: String,
+    /// Those servers, as `HOST:PORT`. Connections to them cross the link even if the box has a network.
+    pub credential_hosts: Vec<String>,
+    /// Every server that the authority may vouch for.
+    pub certified_hosts: Vec<String>,
+    /// The hosts for which git over SSH goes through the link.
+    pub forges: Vec<String>,
+    /// Whether it does so even if the box has a network.
+    pub forges_granted: bool,
+    /// More of git's system configuration.
+    pub git_config: String,
+    /// What the box may do, for whoever works in it.
+    pub status: String,
+}
+
+/// A line for the program that opened a stream, from the host, on that stream's control lane.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Notice(pub String);
+
+impl Message for Notice {}
