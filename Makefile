@@ -2,10 +2,11 @@
 
 BUILD := cc:build-essential
 RUN := bwrap:bubblewrap git:git ssh-agent:openssh-client
-TEST := $(RUN) apt-ftparchive:apt-utils cpio:cpio debootstrap:debootstrap pgrep:procps podman:podman \
+TEST := $(RUN) apt-ftparchive:apt-utils cpio:cpio curl:curl debootstrap:debootstrap gh:gh git-lfs:git-lfs \
+	ip:iproute2 openssl:openssl pgrep:procps podman:podman \
 	readelf:binutils rsync:rsync runc:runc socat:socat sshd:openssh-server /usr/bin/python3:python3
 
-.PHONY: run build test bench
+.PHONY: run build test interop bench
 
 run: build
 	@scripts/install-packages $(RUN)
@@ -18,6 +19,10 @@ build:
 test:
 	@scripts/install-packages $(BUILD) $(TEST)
 	scripts/cargo-as-root debug test --workspace -- $(ONLY)
+
+interop:
+	@scripts/install-packages $(BUILD) $(TEST)
+	INTEROP=1 scripts/cargo-as-root debug test --workspace --test e2e -- --ignored interop
 
 bench:
 	@scripts/install-packages $(BUILD) $(TEST)

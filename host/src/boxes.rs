@@ -38,6 +38,11 @@ impl TryFrom<String> for BoxName {
     type Error = Error;
 
     fn try_from(name: String) -> Result<Self, Error> {
+        if crate::Agent::find(&name).is_some() {
+            return Err(Error::usage(format_args!(
+                "{name} names an agent, so it cannot name a box; try {name}-1"
+            )));
+        }
         let allowed = |c: char| c.is_ascii_alphanumeric() || c == '-' || c == '_';
         if name.len() <= MAX_NAME
             && name.starts_with(|c: char| c.is_ascii_alphanumeric())

@@ -53,5 +53,5 @@ pub use self::client::{Git, Plan, Watch};
 pub use self::error::{Error, ErrorKind, Result, UnknownHost};
 pub use self::forward::{Forward, ForwardStatus};
 pub use self::home::Home;
-pub use self::sync::{Action, Applied, Direction, EnvFiles, PlanEntry, Propagate, Subject};
+pub use self::sync::{Action, Applied, Direction, EnvFiles, FileKind, PlanEntry, Propagate, Subject};
 pub use self::text::{printable, printable_json};

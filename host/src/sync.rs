@@ -1,6 +1,7 @@
 //! How a sync is asked for and described.
 
 use boxlink_protocol::os::OsBytes;
+pub use boxlink_protocol::sync::Kind as FileKind;
 use serde::{Deserialize, Serialize};
 
 use crate::{BoxName, Problem};
@@ -77,6 +78,8 @@ pub struct PlanEntry {
     pub action: Action,
     /// How many bytes would be written.
     pub size: u64,
+    /// What would be written, if anything.
+    pub kind: Option<FileKind>,
     /// Whether the host may run it without being asked: a hook, an editor task, a CI job.
     pub may_run: bool,
 }

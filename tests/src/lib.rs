@@ -5,6 +5,7 @@
 #![allow(clippy::unwrap_used, reason = "a fixture that cannot be set up fails its test")]
 
 mod fake_guest;
+pub mod forge;
 mod guest;
 mod host;
 mod http;

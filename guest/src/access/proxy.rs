@@ -29,13 +29,14 @@ const HOST_POLL: Duration = Duration::from_millis(50);
 pub struct Proxy {
     /// `None` in a box that has not even a loopback.
     listener: Option<TcpListener>,
-    /// A guest that is not PID 1 may share its loopback with strangers, who cannot read its commands' variables.
+    /// A guest that is not PID 1, or has a network, may share its loopback with strangers, who cannot read its commands' variables.
     login: Option<String>,
 }
 
 impl Proxy {
     pub fn bind() -> Self {
-        let login = (std::process::id() != 1).then(|| format!("box:{}{}", Token::random(), Token::random()));
+        let login = (std::process::id() != 1 || network::exists())
+            .then(|| format!("box:{}{}", Token::random(), Token::random()));
         Self { listener: TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).ok(), login }
     }
 

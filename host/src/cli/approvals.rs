@@ -175,13 +175,16 @@ fn watch(client: &Client) -> Result<()> {
             Event::Key(Key::Char('q') | Key::CtrlC | Key::Escape) => break,
             Event::Key(key) => {
                 let chosen = ANSWERS.iter().find(|(letter, ..)| key == Key::Char(*letter));
-                if let Some(((_, answer, words), (request, _))) =
+                if let Some(((_, answer, words), (request, since))) =
                     chosen.zip(shown.take_if(|(_, since)| chosen.is_some() && since.elapsed() > READING_TIME))
                 {
-                    let outcome = client.answer(&request.id, *answer).map_or_else(
-                        |error| style(error.to_string()).red(),
-                        |()| style((*words).into()).green(),
-                    );
+                    let outcome = match client.answer(&request.id, *answer) {
+                        Ok(()) => style((*words).into()).green(),
+                        Err(error) => {
+                            shown = Some((request, since));
+                            style(error.to_string()).red()
+                        }
+                    };
                     output::line(format_args!("  -> {outcome}\n"))?;
                 }
             }

@@ -4,8 +4,8 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use boxlink::{
-    Action, Agent, Applied, Client, Direction, EnvFiles, Error, PlanEntry, Propagate, Result, Sandbox,
-    Subject, printable,
+    Action, Agent, Applied, Client, Direction, EnvFiles, Error, FileKind, PlanEntry, Propagate, Result,
+    Sandbox, Subject, printable,
 };
 use clap::Args;
 use serde_json::{Value, json};
@@ -133,12 +133,12 @@ impl Sync {
         }
         let question =
             if work == 0 { "Add them to the other boxes?".into() } else { format!("Apply {work} of these?") };
-        match self.yes.then_some(true).or_else(|| prompt::confirm(&question).filter(|_| !self.format.json)) {
+        match self.yes.then_some(true).or_else(|| (!self.format.json).then(|| prompt::confirm(&question))?) {
             Some(true) => return self.finish(&entries, Some(plan.apply()?)),
             Some(false) => output::remark("nothing was changed"),
-            None => output::remark(
-                "nothing was changed, because there is no terminal to ask on; add -y to apply this",
-            ),
+            None => {
+                output::remark("nothing was changed, because nobody could be asked; add -y to apply this")
+            }
         }
         self.finish(&entries, None).map(|_| INCOMPLETE)
     }
@@ -163,7 +163,7 @@ impl Sync {
             let done = was_applied
                 && !matches!(entry.action, Action::Skip(_) | Action::Refuse(_))
                 && problems.iter().all(|problem| problem.path != entry.path);
-            json!({ "name": entry.path.to_string(), "action": action, "note": note, "size": entry.size, "may_run": entry.may_run, "applied": done })
+            json!({ "name": entry.path.to_string(), "action": action, "note": note, "size": entry.size, "kind": entry.kind.map(kind_name), "may_run": entry.may_run, "applied": done })
         };
         self.format.print(&entries.iter().map(as_json).collect::<Vec<_>>(), || Ok(()))?;
         let unresolved =
@@ -189,6 +189,14 @@ fn describe(action: &Action) -> (&'static str, Option<String>) {
     }
 }
 
+fn kind_name(kind: FileKind) -> &'static str {
+    match kind {
+        FileKind::File => "file",
+        FileKind::Executable => "executable",
+        FileKind::Link => "link",
+    }
+}
+
 fn show(entries: &[PlanEntry]) -> Result<()> {
     let (skipped, listed): (Vec<_>, Vec<_>) =
         entries.iter().partition(|entry| matches!(entry.action, Action::Skip(_)));
@@ -197,6 +205,7 @@ fn show(entries: &[PlanEntry]) -> Result<()> {
         let runs = entry.may_run && !matches!(entry.action, Action::Skip(_) | Action::Refuse(_));
         let notes: String = note
             .into_iter()
+            .chain(entry.kind.filter(|kind| *kind != FileKind::File).map(|kind| kind_name(kind).into()))
             .chain(runs.then(|| "the host may run this by itself".into()))
             .map(|note| format!("  ({note})"))
             .collect();

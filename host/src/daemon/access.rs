@@ -25,8 +25,10 @@ impl Managed {
         let own = [self.name.branch(), format!("{}.*", self.name.branch())]
             .into_iter()
             .chain(settings.push_refs.clone());
+        let checkout = record.workspace.as_ref().map(|workspace| &workspace.checkout);
         Standing {
             project,
+            chosen: checkout.filter(|checkout| checkout.may_advance).map(|checkout| checkout.branch.clone()),
             own_refs: own
                 .map(|name| if name.starts_with("refs/") { name } else { format!("refs/heads/{name}") })
                 .collect(),
@@ -37,10 +39,10 @@ impl Managed {
         self.context.approvals.grants_of(&self.name, self.record().project.as_deref())
     }
 
-    /// The error is one that the box may read: why a source failed goes only to the log.
+    /// A failing source may print anything, so only `boxlink access` shows why it failed.
     pub async fn secret(&self, source: &Source, surroundings: &Surroundings, name: &str) -> Result<Secret> {
-        self.proxy.credentials.get(source, surroundings).await.map_err(|error| {
-            self.note("credential", format_args!("none for {name}: {error}"));
+        self.proxy.credentials.get(source, surroundings).await.map_err(|_| {
+            self.note("credential", format_args!("none for {name}"));
             Error::new(
                 ErrorKind::Denied,
                 format_args!("the host has no credential for {name}; run `boxlink access` there"),
@@ -68,7 +70,15 @@ impl Managed {
         let forges =
             github.into_iter().flatten().chain(enterprise).map(|variable| (variable, placeholder::FORGE));
         let all = forges.chain(settings.keys.keys().map(|variable| (variable.as_str(), variable.as_str())));
-        all.map(|(variable, name)| (variable.into(), placeholder::of(id, name).as_str().into())).collect()
+        // gh ignores a remote on any other host than github.com, unless it is told of that host.
+        let origin =
+            self.record().origin.as_deref().and_then(Repository::of_url).filter(|_| enterprise.is_some());
+        let host = origin.and_then(|origin| {
+            settings.github_hosts.iter().find(|host| host.name == origin.host).map(ToString::to_string)
+        });
+        all.map(|(variable, name)| (variable.into(), placeholder::of(id, name).as_str().into()))
+            .chain(host.map(|host| ("GH_HOST".into(), host.as_str().into())))
+            .collect()
     }
 }
 

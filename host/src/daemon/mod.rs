@@ -20,6 +20,7 @@ mod pkt_line;
 mod policy;
 mod port;
 mod proxy;
+mod quota;
 mod startup;
 mod stored;
 mod sync;
@@ -27,6 +28,7 @@ mod tools;
 mod transport;
 mod workspace;
 
+use std::cmp::Ordering;
 use std::io::Write;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -38,6 +40,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use self::boxes::Registry;
 use self::config::Config;
+use self::quota::Quota;
 
 /// What every part of the daemon may use.
 pub struct Context {
@@ -47,12 +50,24 @@ pub struct Context {
     pub upstream: proxy::upstream::Upstream,
     /// Held during a download, so that boxes that want the same file get it once.
     pub downloading: tokio::sync::Mutex<()>,
+    /// Refusals that are logged.
+    refusals: Quota<100>,
+    /// Runs of `approvals.notify`.
+    pub notices: Quota<20>,
 }
 
 impl Context {
     /// Logs something that has happened whether or not it can be logged.
     pub fn note(&self, entry: &Entry) {
-        if let Err(error) = entry.append_to(&self.home) {
+        let refused =
+            entry.box_name.as_ref().filter(|_| entry.decision == Some(boxlink::audit::Decision::Deny));
+        let appended = match refused.map_or(Ordering::Less, |name| self.refusals.spend(name)) {
+            Ordering::Less => entry.append_to(&self.home),
+            Ordering::Equal => Entry::new(refused, "flood", "further refusals in this minute are not logged")
+                .append_to(&self.home),
+            Ordering::Greater => Ok(()),
+        };
+        if let Err(error) = appended {
             warn(format_args!("cannot write the log: {error}"));
         }
     }
@@ -68,6 +83,8 @@ pub fn run(home: Home, detach: bool) -> Result<()> {
         upstream: Default::default(),
         home,
         downloading: Default::default(),
+        refusals: Default::default(),
+        notices: Default::default(),
     });
     let served = runtime.block_on(serve(context, claim.listener));
     // Blocking jobs have lost their streams, and get a moment to remove their temporary files.

@@ -110,6 +110,11 @@ impl Reader {
         self.several
     }
 
+    /// Whether what was asked for could have been several roots.
+    pub fn follows_a_pattern(&self) -> bool {
+        self.wanted.has_pattern()
+    }
+
     /// The next item, or `None` once the tree has ended properly. Skips what is left of a file.
     pub fn item(&mut self) -> Result<Option<Item>, Error> {
         while self.in_file {

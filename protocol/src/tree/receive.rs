@@ -8,7 +8,7 @@ use std::rc::Rc;
 use nix::errno::Errno;
 use nix::fcntl::{AtFlags, OFlag, openat};
 use nix::libc::mode_t;
-use nix::sys::stat::{Mode, UtimensatFlags, fchmod, fstat, futimens, mkdirat, utimensat};
+use nix::sys::stat::{Mode, UtimensatFlags, fchmod, fstat, fstatat, futimens, mkdirat, utimensat};
 use nix::unistd::{fchown, fchownat, linkat, symlinkat};
 
 use super::placement::{Placement, Shape};
@@ -33,7 +33,12 @@ pub fn receive(mut reader: Reader, destination: &Destination, origin: Origin) ->
         match reader.item()? {
             None => return Ok(report),
             Some(Item::Problem(problem)) => report.note(problem),
-            Some(item) if reader.has_several_roots() => break (item, Shape::Several),
+            Some(item)
+                if reader.has_several_roots()
+                    || (reader.follows_a_pattern() && destination.path.0.ends_with(b"/")) =>
+            {
+                break (item, Shape::Several);
+            }
             Some(item @ Item::Enter { .. }) => break (item, Shape::Folder),
             Some(item) => break (item, Shape::File),
         }
@@ -155,6 +160,15 @@ impl Disk {
 
     /// Returns what failed, if it concerns only this item.
     fn write(&mut self, item: Item, reader: &mut Reader) -> Result<Option<(Place, io::Error)>, Error> {
+        if let Some(name) = self.guarded(&item) {
+            let place = self.place(name.clone());
+            if matches!(item, Item::Enter { .. }) {
+                self.levels.push(Level { folder: None, place: None, on_leaving: Finish::Nothing });
+            } else if matches!(item, Item::File { linked: true, .. }) {
+                self.linked.push(None);
+            }
+            return Ok(Some((place, refusal("a box's files never go into a repository's own folder"))));
+        }
         let (place, outcome) = match item {
             Item::Problem(problem) => {
                 self.report.note(problem);
@@ -192,6 +206,22 @@ impl Disk {
             })
         });
         Ok(metadata.err().map(|error| (place, error)))
+    }
+
+    /// The item's name, if a box would write over a `.git` that the user did not name as the destination.
+    fn guarded<'a>(&self, item: &'a Item) -> Option<&'a OsBytes> {
+        let (Item::Enter { name: Some(name), .. }
+        | Item::File { name, .. }
+        | Item::Symlink { name, .. }
+        | Item::HardLink { name, .. }) = item
+        else {
+            return None;
+        };
+        let at_risk = self.rules.origin == Origin::Box
+            && self.placement.rename.is_none()
+            && name.0.eq_ignore_ascii_case(b".git");
+        (at_risk && fstatat(self.folder()?, name.as_os_str(), AtFlags::AT_SYMLINK_NOFOLLOW).is_ok())
+            .then_some(name)
     }
 
     fn folder(&self) -> Option<BorrowedFd<'_>> {

@@ -114,6 +114,10 @@ impl Wanted {
         Self(Some(sources.paths.iter().map(request).collect()))
     }
 
+    pub(super) fn has_pattern(&self) -> bool {
+        self.0.iter().flatten().any(|request| request.repeats)
+    }
+
     /// Whether the sender may say that it has several roots, or that it has one.
     pub(super) fn admits_count(&self, several: bool) -> bool {
         match self.0.as_deref() {

@@ -5,6 +5,7 @@
 
 mod copy;
 mod exec;
+mod proxy;
 mod race;
 mod reach;
 mod workspace;
@@ -66,4 +67,6 @@ fn main() {
     let disk = Arena::new(Path::new("/var/tmp"));
     copy::all(&disk, "disk");
     workspace::all(&disk, "disk");
+    drop(disk);
+    proxy::all();
 }

@@ -11,7 +11,7 @@ pub fn all(arena: &Arena, medium: &str) {
     host.ok("git config --global user.name Bench; git config --global user.email bench@example.test; git config --global gc.auto 0");
     let generated = |files| {
         generate_tree(&host.path("p"), files, 25);
-        host.ok("cd p; git init -q; git add .; git commit -qm all; git gc -q");
+        assert!(host.script("cd p; git init -q; git -c core.looseCompression=0 add .; git commit -qm all; git -c pack.window=0 gc -q").status().unwrap().success());
     };
     project(arena, &format!("project of 20,000 files, {medium}"), 5, &|| generated(20_000));
     project(arena, &format!("project of 200,000 files, {medium}"), 3, &|| generated(200_000));

@@ -11,8 +11,8 @@ fn an_image_keeps_its_user_variables_and_folder_and_gets_the_guest_as_pid_1_and_
         &["USER dev", "ENV FROM_IMAGE=yes", "WORKDIR /home/dev", "ENTRYPOINT [\"false\"]"],
     );
     host.ok("mkdir shared; echo seen >shared/file; https_proxy=http://secret@127.0.0.1:1 boxlink up b --workspace none --image small --mount shared");
-    let seen = host.ok("X b sh -c 'echo $(id -u) $FROM_IMAGE $PWD $(cat /proc/1/comm) $(ls /sys/class/net) $https_proxy'; X b cat $PWD/shared/file");
-    assert_eq!(seen, "1000 yes /home/dev boxlink-guest lo\nseen");
+    let seen = host.ok("X b sh -c 'echo $(id -u) $FROM_IMAGE $PWD $(cat /proc/1/comm) $(ls /sys/class/net) ${https_proxy%:*}'; X b cat $PWD/shared/file");
+    assert_eq!(seen, "1000 yes /home/dev boxlink-guest lo http://127.0.0.1\nseen");
 
     host.ok("X b touch kept; boxlink down b; [ -z $(podman ps -q) ]; boxlink daemon stop");
     host.until("boxlink ls | grep 'b  *stopped  *image:small'");

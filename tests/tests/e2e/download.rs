@@ -30,6 +30,7 @@ fn edits_on_both_sides_are_merged_and_a_conflict_keeps_both_versions() {
     assert_eq!(plan(&host, "download"), "change:b conflict:c delete:gone add:new/deep/run add:new/link");
     host.fails("cd p; boxlink download", 1, "add -y");
     assert_eq!(host.ok("cat p/b"), "b");
+    host.ok("cd p; boxlink download -n >../listed; grep -F 'run  (executable)' ../listed; grep -F 'link  (link)' ../listed");
 
     host.fails("cd p; touch ../built; sleep 0.02; boxlink download -y", 1, "");
     assert_eq!(
@@ -39,6 +40,8 @@ fn edits_on_both_sides_are_merged_and_a_conflict_keeps_both_versions() {
     host.ok("cd p; test ! -e gone -a -x new/deep/run -a b -nt ../built -a dir/file -ot ../built");
     assert_eq!(plan(&host, "download"), "");
 
+    assert_eq!(plan(&host, "upload"), "change:a refuse:c add:d");
+    host.ok("rm p/c.boxlink-conflict");
     assert_eq!(plan(&host, "upload"), "change:a change:c add:d");
     assert_eq!(
         host.ok("cd p; echo merged >c; boxlink upload -y >/dev/null; X b cat a c d | xargs"),
@@ -191,6 +194,10 @@ fn random_edits_on_both_sides_never_lose_content() {
         let conflicts =
             plan.entries().iter().filter(|entry| matches!(entry.action, Action::Conflict(_))).count();
         assert_eq!(plan.apply().unwrap().failed, 0);
+        // The user resolves each conflict by putting the other version aside.
+        if conflicts > 0 {
+            host.ok("find p ../boxlink/state/boxes/b/files -name '*.boxlink-conflict' -exec sh -c 'mv $0 $0-$$' {} ';'");
+        }
         conflicts
     };
     let mut conflicts = 0;

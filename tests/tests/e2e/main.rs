@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, reason = "a helper that cannot do its job fails its test")]
 
+mod access;
 mod agent;
 mod boxes;
 mod conformance;

@@ -205,7 +205,7 @@ fn the_end_of_run_keeps_a_box_with_unsaved_work_and_lands_the_rest() {
     host.fails(
         &format!("boxlink run --mount origin.git -- sh -c '{cloned}' - $PWD/origin.git"),
         0,
-        "clone at /workspace/r has work",
+        "repository at /workspace/r has work",
     );
 }
 
@@ -269,4 +269,33 @@ fn git_is_installed_in_a_box_that_has_a_workspace_and_lacks_it() {
     host.ok(&format!("boxlink rm plain; cd p; boxlink connect b unix:{}; boxlink tools b --apply | grep 'git  *installed'; {COMMIT}", guest.socket.display()));
     host.until(LANDED);
     host.ok("boxlink rm b; test ! -e root/usr/bin/git");
+}
+
+#[test]
+fn rm_finds_work_in_a_worktree_in_the_index_and_in_what_the_host_ignores() {
+    let host = project();
+    host.ok("cd p; echo staged >a; git add a; echo edited >a; boxlink up b; boxlink rm b");
+    for (work, found) in [
+        ("git worktree add -q /tmp/other; echo x >/tmp/other/a", "worktree at /tmp/other"),
+        ("echo only >b; git add b; echo b >b", "staged of b"),
+        ("git rm -q .gitignore; git commit -qm open .gitignore; echo x >new.log", "new.log"),
+    ] {
+        host.ok(&format!("cd p; boxlink up b; X b sh -c '{work}'"));
+        host.fails("boxlink rm b", 125, found);
+        host.ok("boxlink rm -f b");
+    }
+    host.ok("boxlink up c --workspace none; X c sh -c 'git init -q new; touch new/file'");
+    host.fails("boxlink rm c", 125, "repository at");
+}
+
+#[test]
+fn no_repository_of_the_hosts_is_written_through_a_mount_or_a_copy() {
+    let host = project();
+    host.ok("cd p; git init -q nested.log; git worktree add -q tree; boxlink up m --workspace mount; boxlink up b");
+    let before = host.ok("cd p; cat .git/config nested.log/.git/config tree/.git");
+    host.ok("X m sh -c 'for file in nested.log/.git/config tree/.git; do ! echo x >>$file || exit; done; touch tree/fine'");
+    host.fails("cd p; X b touch arrived; boxlink cp b:. .", 1, "repository's own folder");
+    assert_eq!(host.ok("cd p; test -e arrived; cat .git/config nested.log/.git/config tree/.git"), before);
+    host.ok("boxlink cp 'b:arr*' made/; test -e made/arrived");
+    host.fails("boxlink up claude", 2, "names an agent");
 }

@@ -254,6 +254,9 @@ impl<F: Fn()> Drop for OnDrop<F> {
 /// Runs `approvals.notify`, with `what` as JSON on its stdin.
 pub fn notify(sandbox: &Managed, what: &impl serde::Serialize) {
     let Some(script) = sandbox.context.config.last_valid(&sandbox.name).notify else { return };
+    if sandbox.context.notices.spend(&sandbox.name).is_ge() {
+        return;
+    }
     let (mut command, json) =
         (command(&sandbox.record().surroundings, &["sh", "-c", &script]), serde_json::to_string(what));
     tokio::spawn(timeout(NOTIFY_TIMEOUT, async move {

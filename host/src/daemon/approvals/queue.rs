@@ -140,9 +140,11 @@ impl Queue {
         // A retry takes the place of its first attempt, so that the user sees one request with one id.
         let earlier =
             left.iter().find(|other| other.identity == entry.identity).map(|other| other.request.clone());
+        // A refused connection has no details, and makes room before a push does.
+        let least = left.iter().min_by_key(|other| !other.request.details.is_empty());
         let displaced = earlier
             .as_ref()
-            .or(left.first().filter(|_| left.len() >= MAX_LEFT).map(|oldest| &oldest.request))
+            .or(least.filter(|_| left.len() >= MAX_LEFT).map(|least| &least.request))
             .map(|old| old.id.clone());
         state.entries.retain(|other| Some(&other.request.id) != displaced.as_ref());
         let is_new = earlier.is_none();

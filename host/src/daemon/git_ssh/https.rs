@@ -23,6 +23,11 @@ pub async fn relay(mut git: Git<'_>, settings: &Settings, place: &Place, service
         return Err(Error::failed("with no SSH key on the host, fetching needs git's protocol.version=2"));
     }
     let (sandbox, name) = (git.sandbox, service.name());
+    if proxy::Target::parse(&place.forge, &format!("/{}/info/refs", place.path))
+        .is_none_or(|target| target.is_lfs())
+    {
+        return Err(Error::failed(format_args!("{} is not the path of a repository", place.path)));
+    }
     let token = sandbox.forge_token(settings, &place.forge).await;
     let send = async |method, tail: &str, content: Body| {
         let (url, kind) = (

@@ -17,7 +17,7 @@ use super::approvals::{Ask, Caller, authorise, refuse, rule};
 use super::boxes::Managed;
 use super::pkt_line::{self, Line};
 use super::policy::forges::Forge;
-use super::policy::push::{self, Commands, MAX_COMMANDS_SIZE};
+use super::policy::push::{Arriving, Commands};
 use super::policy::{Door, Kind, Need, refs};
 use super::proxy;
 
@@ -126,16 +126,11 @@ enum Judged {
 impl Git<'_> {
     /// Reads a push's commands, and waits for the verdict on them.
     async fn judge_push(&mut self, place: &Place) -> Result<Judged> {
-        let (sandbox, mut start) = (self.sandbox, BytesMut::new());
+        let (sandbox, mut start) = (self.sandbox, Arriving::default());
         let commands = loop {
-            match Commands::parse(&start) {
-                Err(push::Error::Short) if start.len() <= MAX_COMMANDS_SIZE => {
-                    match self.from.receive().await? {
-                        Some(bytes) => start.extend_from_slice(&bytes),
-                        None => return Ok(Judged::Refused),
-                    }
-                }
-                parsed => break parsed.map_err(|error| refuse(sandbox, "git.push", error))?,
+            let Some(piece) = self.from.receive().await? else { return Ok(Judged::Refused) };
+            if let Some(commands) = start.add(&piece).map_err(|error| refuse(sandbox, "git.push", error))? {
+                break commands;
             }
         };
         if commands.updates.is_empty() {
@@ -144,7 +139,7 @@ impl Git<'_> {
         let standing = sandbox.standing(&sandbox.context.config.settings(&sandbox.name)?);
         let ask = refs::ask_for(sandbox, &standing, &place.repository, &commands).await?;
         let Err(error) = authorise(sandbox, &ask, Door::Ssh, Some(self.caller)).await else {
-            return Ok(Judged::Allowed(commands, start.freeze()));
+            return Ok(Judged::Allowed(commands, start.bytes.freeze()));
         };
         // git reads the report only once it has sent its pack, and closes its output after that.
         while commands.has_pack() && self.from.receive().await?.is_some() {}

@@ -3,7 +3,7 @@
 use std::process::Stdio;
 use std::time::Duration;
 
-use boxlink::settings::Settings;
+use boxlink::settings::{AgentAccess, Credentials, Settings};
 use boxlink::{Error, Repository, Result, SshTarget};
 use bytes::{Buf, BytesMut};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -73,6 +73,11 @@ pub struct Server {
     first_words: BytesMut,
 }
 
+/// A box that was given a token of its own, or none, must not get the wider reach of the user's keys.
+fn may_use_keys(settings: &Settings) -> bool {
+    settings.credentials == Credentials::Gh || settings.ssh_agent == AgentAccess::On
+}
+
 /// Fails, having shown git nothing, if the login does.
 pub async fn start(
     sandbox: &Managed,
@@ -80,6 +85,9 @@ pub async fn start(
     place: &Place,
     service: Service,
 ) -> Result<Server> {
+    if !may_use_keys(settings) {
+        return Err(Error::failed("the host's SSH keys are not lent to this box"));
+    }
     let mut ssh = ssh(sandbox, settings, &place.forge, &format!("{} '{}'", service.name(), place.path));
     ssh.envs((service == Service::Fetch { version_2: true }).then_some(("GIT_PROTOCOL", "version=2")));
     let start = async {
@@ -156,6 +164,7 @@ pub async fn lfs_login(
     path: &str,
     operation: &str,
 ) -> Option<serde_json::Value> {
+    may_use_keys(settings).then_some(())?;
     let mut ssh = ssh(sandbox, settings, forge, &format!("git-lfs-authenticate '{path}' {operation}"));
     serde_json::from_slice(
         &timeout(LOGIN_TIMEOUT, ssh.stderr(Stdio::null()).output()).await.ok()?.ok()?.stdout,

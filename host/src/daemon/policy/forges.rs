@@ -100,3 +100,21 @@ impl Forge {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn github_is_four_servers_each_with_its_own_service() {
+        let github = Forge { web: Endpoint::https(GITHUB), flavour: Flavour::GitHub };
+        let services =
+            |path| github.servers().iter().map(|server| github.service(server, path)).collect::<Vec<_>>();
+        assert_eq!(
+            services("/user"),
+            [Service::Web, Service::Rest("/user"), Service::Uploads("/user"), Service::Archives]
+        );
+        assert_eq!(services("/graphql")[..2], [Service::Web, Service::GraphQl]);
+        assert_eq!(github.graphql_url(), "https://api.github.com/graphql");
+    }
+}

@@ -1,5 +1,6 @@
 //! Judges a GraphQL request by the root fields of its mutations, however they are named, aliased or nested in fragments.
 
+use std::cell::Cell;
 use std::collections::{HashMap, HashSet};
 
 use apollo_parser::cst::{self, CstNode};
@@ -7,11 +8,14 @@ use boxlink::Repository;
 use serde_json::{Map, Value};
 
 use super::rest::PullRequest;
-use super::{Kind, Need, Standing, remark_kinds};
+use super::{Kind, Need, Standing, description_risk, remark_kinds};
 
 const MAX_DEPTH: usize = 64;
 const MAX_TOKENS: usize = 50_000;
 const MAX_MUTATIONS: usize = 20;
+
+/// How large the variables may come to, counted once for each use.
+const MAX_EXPANDED: usize = 4 << 20;
 
 /// Reading this field gives a token for cloning.
 const TOKEN_FIELD: &str = "tempCloneToken";
@@ -73,9 +77,26 @@ fn unique<T>(
     Ok(all)
 }
 
-fn value(node: Option<cst::Value>, variables: &Map<String, Value>) -> Result<Value, Unreadable> {
+struct Variables<'a> {
+    values: Map<String, Value>,
+    expanded: &'a Cell<usize>,
+}
+
+impl Variables<'_> {
+    fn get(&self, name: &str) -> Result<Value, Unreadable> {
+        let value = self.values.get(name).cloned().unwrap_or_default();
+        self.expanded.set(self.expanded.get() + value.to_string().len());
+        if self.expanded.get() > MAX_EXPANDED {
+            Err(Unreadable("its variables are too large"))
+        } else {
+            Ok(value)
+        }
+    }
+}
+
+fn value(node: Option<cst::Value>, variables: &Variables<'_>) -> Result<Value, Unreadable> {
     Ok(match node.ok_or(Unreadable("a value is missing"))? {
-        cst::Value::Variable(variable) => variables.get(&text(variable.name())?).cloned().unwrap_or_default(),
+        cst::Value::Variable(variable) => variables.get(&text(variable.name())?)?,
         cst::Value::StringValue(string) => String::from(string).into(),
         cst::Value::NullValue(_) => Value::Null,
         cst::Value::ListValue(list) => {
@@ -130,11 +151,14 @@ impl Document {
             reads_token: fields.any(|field| text(field.name()).is_ok_and(|name| name == TOKEN_FIELD)),
             ..Self::default()
         };
-        for operation in operations
-            .iter()
-            .filter(|operation| operation.operation_type().is_some_and(|kind| kind.query_token().is_none()))
-        {
-            let mut variables = given.clone();
+        operations
+            .retain(|operation| operation.operation_type().is_some_and(|kind| kind.query_token().is_none()));
+        if operations.len() > MAX_MUTATIONS {
+            return Err(Unreadable("it has too many mutations"));
+        }
+        let expanded = Cell::new(0);
+        for operation in operations {
+            let mut variables = Variables { values: given.clone(), expanded: &expanded };
             for definition in operation
                 .variable_definitions()
                 .iter()
@@ -142,7 +166,9 @@ impl Document {
             {
                 if let Some(default) = definition.default_value() {
                     let name = text(definition.variable().and_then(|variable| variable.name()))?;
-                    variables.entry(name).or_insert(value(default.value(), &Map::new())?);
+                    let default =
+                        value(default.value(), &Variables { values: Map::new(), expanded: &expanded })?;
+                    variables.values.entry(name).or_insert(default);
                 }
             }
             document.collect(operation.selection_set(), &fragments, &variables)?;
@@ -154,7 +180,7 @@ impl Document {
         &mut self,
         root: Option<cst::SelectionSet>,
         fragments: &HashMap<String, Option<cst::SelectionSet>>,
-        variables: &Map<String, Value>,
+        variables: &Variables<'_>,
     ) -> Result<(), Unreadable> {
         let (mut sets, mut spread) = (vec![root], HashSet::new());
         while let Some(set) = sets.pop() {
@@ -205,7 +231,7 @@ impl Mutation {
             Some(PullRequest { head, head_repository: named(&node["headRepository"]), base })
         });
         let field = self.field.as_str();
-        let kinds = match field {
+        let mut kinds = match field {
             _ if ["Token", "DeployKey", "SshKey", "PublicKey", "Credential"]
                 .iter()
                 .any(|word| field.contains(word)) =>
@@ -253,6 +279,7 @@ impl Mutation {
             | "createLinkedBranch" => vec![Kind::MoveRef],
             _ => vec![Kind::OtherWrite],
         };
+        kinds.extend(description_risk(&kinds, &self.input));
         // Each target counts, so one in the project cannot vouch for another that is not.
         let mut places: Vec<_> =
             self.targets().map(node).map(|node| named(node).or_else(|| named(&node["repository"]))).collect();

@@ -156,6 +156,8 @@ pub struct Standing {
     pub project: Vec<Repository>,
     /// Patterns for the full names of the refs that are the box's own.
     pub own_refs: Vec<String>,
+    /// The branch that the user put the box on, unless that is the default branch.
+    pub chosen: Option<String>,
 }
 
 impl Standing {
@@ -163,8 +165,9 @@ impl Standing {
         self.own_refs.iter().any(|pattern| wildmatch::WildMatch::new(pattern).matches(name))
     }
 
+    /// Whether pull requests from it are the box's own.
     pub fn owns_branch(&self, branch: &str) -> bool {
-        self.owns_ref(&format!("refs/heads/{branch}"))
+        self.chosen.as_deref() == Some(branch) || self.owns_ref(&format!("refs/heads/{branch}"))
     }
 }
 
@@ -199,4 +202,9 @@ pub fn remark_kinds(content: &serde_json::Value) -> Vec<Kind> {
     Some(risks.into_iter().flatten().collect::<Vec<_>>())
         .filter(|risks| !risks.is_empty())
         .unwrap_or(vec![Kind::Comment])
+}
+
+/// Bots read a pull request's description as they do its comments.
+pub fn description_risk(kinds: &[Kind], content: &serde_json::Value) -> Option<Kind> {
+    (kinds.contains(&Kind::OwnPullRequest) && commands_a_bot(&content["body"])).then_some(Kind::SlashCommand)
 }

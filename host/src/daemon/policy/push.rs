@@ -3,7 +3,7 @@
 use crate::daemon::pkt_line::{self, Line};
 
 /// The most that the commands of one push may take.
-pub const MAX_COMMANDS_SIZE: usize = 1 << 20;
+const MAX_COMMANDS_SIZE: usize = 1 << 20;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Update {
@@ -70,8 +70,35 @@ fn line<'a>(bytes: &mut &'a [u8]) -> Result<Option<&'a str>, Error> {
     }
 }
 
+/// The start of a push, as it arrives in pieces of any size.
+#[derive(Default)]
+pub struct Arriving {
+    pub bytes: bytes::BytesMut,
+    scanned: usize,
+}
+
+impl Arriving {
+    /// Returns the commands once they are complete.
+    pub fn add(&mut self, piece: &[u8]) -> Result<Option<Commands>, Error> {
+        self.bytes.extend_from_slice(piece);
+        let mut rest = &self.bytes[self.scanned..];
+        loop {
+            let parsed = match pkt_line::take(&mut rest) {
+                Ok(Line::Flush) => Commands::parse(&self.bytes),
+                Ok(_) => Err(Error::Short),
+                Err(pkt_line::Error::Short) if self.bytes.len() <= MAX_COMMANDS_SIZE => return Ok(None),
+                Err(error) => return Err(error.into()),
+            };
+            self.scanned = self.bytes.len() - rest.len();
+            if parsed != Err(Error::Short) {
+                return parsed.map(Some);
+            }
+        }
+    }
+}
+
 impl Commands {
-    pub fn parse(all: &[u8]) -> Result<Self, Error> {
+    fn parse(all: &[u8]) -> Result<Self, Error> {
         let (mut bytes, mut commands) = (all, Self::default());
         while let Some(line) = line(&mut bytes)? {
             let (command, capabilities) = line.split_once('\0').unzip();

@@ -4,7 +4,7 @@ use boxlink::Repository;
 use percent_encoding::percent_decode_str;
 use serde_json::Value;
 
-use super::{Kind, Need, Standing, remark_kinds};
+use super::{Kind, Need, Standing, description_risk, remark_kinds};
 
 /// A path that has one of these names mints a credential, or adds one to an account.
 const CREDENTIAL_NAMES: [&str; 17] = [
@@ -152,7 +152,7 @@ impl Route {
     ) -> Vec<Need> {
         let is_read = matches!(method, "GET" | "HEAD" | "OPTIONS");
         let names = self.names();
-        let kinds = match (method, names.as_slice(), body.filter(|_| self.repository.is_some())) {
+        let mut kinds = match (method, names.as_slice(), body.filter(|_| self.repository.is_some())) {
             _ if self.is_about_credentials(is_read) => vec![Kind::Credential],
             _ if is_read => vec![Kind::Read],
             ("POST", ["markdown"] | ["markdown", "raw"], _) if self.repository.is_none() => vec![Kind::Read],
@@ -192,6 +192,7 @@ impl Route {
             }
             _ => vec![Kind::OtherWrite],
         };
+        kinds.extend(body.and_then(|body| description_risk(&kinds, body)));
         let call = names
             .iter()
             .map(|name| if name.parse::<u64>().is_ok() { "N" } else { name })

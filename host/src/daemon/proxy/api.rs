@@ -39,21 +39,14 @@ async fn carry_out(
     content: Body,
 ) -> Result<Response<Body>> {
     authorise(exchange.sandbox, ask, Door::Https, Some(exchange.caller)).await?;
-    // A file's own bytes are left alone.
-    let is_raw = exchange
-        .head
-        .headers
-        .get(header::ACCEPT)
-        .and_then(|types| types.to_str().ok())
-        .is_some_and(|types| types.contains(".raw"));
-    if !(is_raw && exchange.head.uri.path().contains("/git/blobs/")) {
-        exchange.scrubber = exchange.scrubber.with_api_fields();
-    }
+    exchange.scrubber = exchange.scrubber.with_api_fields();
     forge::send(exchange, forge, Login::InPlaceOfPlaceholder, content).await
 }
 
 fn route(exchange: &Exchange<'_>, forge: &Forge, path: &str) -> Result<Route> {
-    let route = Route::parse(&forge.web.name, path).filter(|_| !path.to_lowercase().starts_with("/graphql"));
+    let route = Route::parse(&forge.web.name, path).filter(|_| {
+        !percent_encoding::percent_decode_str(path).decode_utf8_lossy().to_lowercase().starts_with("/graphql")
+    });
     route.ok_or_else(|| {
         refuse(exchange.sandbox, "api", format_args!("{} is not a plain path", exchange.describe()))
     })

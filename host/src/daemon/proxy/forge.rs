@@ -55,10 +55,7 @@ pub async fn handle(mut exchange: Exchange<'_>, forge: &Forge, content: Body) ->
             authorise(sandbox, &ask, Door::Https, Some(exchange.caller)).await?;
             if forge.flavour == Flavour::Other {
                 // Its API is not understood, so none of it gets the token.
-                return exchange
-                    .send(super::empty())
-                    .await
-                    .map(|response| redirected(sandbox, forge, response));
+                return exchange.send(super::empty()).await;
             }
             send(exchange, forge, Login::InPlaceOfPlaceholder, super::empty()).await
         }
@@ -107,10 +104,11 @@ pub async fn send(
         Some(Err(_)) => _ = exchange.head.headers.remove(header::AUTHORIZATION),
         None => {}
     }
+    let is_download = forge.flavour != Flavour::Other && is_download(exchange.head.uri.path());
     let response = exchange.send(content).await?;
     // Given a 401, git would ask for a password, and gh would tell the user to log in inside the box.
     match token.filter(|_| response.status() == StatusCode::UNAUTHORIZED) {
-        None => Ok(redirected(sandbox, forge, response)),
+        None => Ok(redirected(sandbox, forge, response, is_download)),
         Some(Err(error)) => Err(error),
         Some(Ok(_)) => {
             sandbox.proxy.credentials.clear().await;
@@ -122,8 +120,23 @@ pub async fn send(
     }
 }
 
-/// Lets the box follow a redirect, without handing it a token that the forge put in the link.
-fn redirected(sandbox: &Managed, forge: &Forge, mut response: Response<Body>) -> Response<Body> {
+/// Only these lead where the forge chooses. A login or a wiki can lead where anybody does.
+fn is_download(path: &str) -> bool {
+    const NAMES: [&str; 9] =
+        ["archive", "assets", "download", "files", "logs", "raw", "tarball", "zip", "zipball"];
+    !path.starts_with("/login")
+        && !path.contains("/../")
+        && !path.contains("/./")
+        && path.split('/').any(|name| NAMES.contains(&name))
+}
+
+/// Lets the box follow a download's redirect, without handing it a token that the forge put in the link.
+fn redirected(
+    sandbox: &Managed,
+    forge: &Forge,
+    mut response: Response<Body>,
+    is_download: bool,
+) -> Response<Body> {
     let location = response.headers().get(header::LOCATION).filter(|_| response.status().is_redirection());
     let Some(url) = location
         .and_then(|url| Uri::try_from(url.as_bytes()).ok())
@@ -131,7 +144,13 @@ fn redirected(sandbox: &Managed, forge: &Forge, mut response: Response<Body>) ->
     else {
         return response;
     };
-    if url.query().is_some_and(|query| query.split('&').any(|pair| pair.starts_with("token="))) {
+    let has_token = url.query().is_some_and(|query| query.split('&').any(|pair| pair.starts_with("token=")));
+    if has_token && !is_download {
+        response = super::body::refusal(
+            &refuse(sandbox, "web", "this redirects with a token, and is no download"),
+            false,
+        );
+    } else if has_token {
         let stand_in = sandbox
             .proxy
             .vault
@@ -139,7 +158,8 @@ fn redirected(sandbox: &Managed, forge: &Forge, mut response: Response<Body>) ->
         let mut redirect = super::body::respond(response.status(), "text/plain", "");
         redirect.headers_mut().extend(HeaderValue::from_str(&stand_in).map(|url| (header::LOCATION, url)));
         response = redirect;
-    } else if let Some(server) = upstream::server_of(&url) {
+    } else if let Some(server) = upstream::server_of(&url).filter(|server| is_download && server.port == 443)
+    {
         sandbox.proxy.vault.name(server);
     }
     response
@@ -165,5 +185,5 @@ async fn follow_link(
     headers.get(header::AUTHORIZATION).into_iter().for_each(|login| exchange.scrubber.add(login.as_bytes()));
     exchange.head.headers.extend(headers);
     exchange.head.uri = url;
-    exchange.send(content).await.map(|response| redirected(sandbox, forge, response))
+    exchange.send(content).await.map(|response| redirected(sandbox, forge, response, true))
 }

@@ -3,7 +3,6 @@
 use std::io;
 
 use boxlink::{Error, Repository, Result};
-use bytes::BytesMut;
 use futures_util::{StreamExt, stream};
 use http_body_util::BodyExt;
 use hyper::{Method, Response, StatusCode, header};
@@ -13,7 +12,7 @@ use super::forge::{self, Login};
 use super::intercept::Exchange;
 use crate::daemon::approvals::{Ask, authorise, refuse, rule};
 use crate::daemon::policy::forges::{Flavour, Forge};
-use crate::daemon::policy::push::{self, Commands, MAX_COMMANDS_SIZE};
+use crate::daemon::policy::push::{self, Arriving};
 use crate::daemon::policy::{Door, Kind, Need, refs};
 
 /// A path that is about a repository's git or LFS service.
@@ -97,19 +96,14 @@ async fn push(
     if exchange.head.headers.contains_key(header::CONTENT_ENCODING) {
         return Err(refuse(sandbox, "git.push", "a compressed push cannot be judged"));
     }
-    let mut start = BytesMut::new();
+    let mut start = Arriving::default();
     let commands = loop {
-        match (Commands::parse(&start), start.len() > MAX_COMMANDS_SIZE) {
-            (Err(push::Error::Short), false) => {
-                match body::next(&mut content).await.map_err(Error::cannot("read the push"))? {
-                    Some(bytes) => start.extend_from_slice(&bytes),
-                    None => break Err(push::Error::Short),
-                }
-            }
-            (parsed, _) => break parsed,
+        let piece = body::next(&mut content).await.map_err(Error::cannot("read the push"))?;
+        let read = piece.ok_or(push::Error::Short).and_then(|piece| start.add(&piece));
+        if let Some(commands) = read.map_err(|error| refuse(sandbox, "git.push", error))? {
+            break commands;
         }
     };
-    let commands = commands.map_err(|error| refuse(sandbox, "git.push", error))?;
     let report = |bytes| body::respond(StatusCode::OK, "application/x-git-receive-pack-result", bytes);
     // Before a large push, git tries the connection with no commands.
     if commands.updates.is_empty() {
@@ -121,6 +115,7 @@ async fn push(
         while let Ok(Some(_)) = body::next(&mut content).await {}
         return Ok(report(commands.refusal(&error.to_string())));
     }
-    let whole = stream::once(async { io::Result::Ok(start.freeze()) }).chain(content.into_data_stream());
+    let whole =
+        stream::once(async { io::Result::Ok(start.bytes.freeze()) }).chain(content.into_data_stream());
     forge::send(exchange, forge, Login::Always, body::streamed(whole)).await
 }

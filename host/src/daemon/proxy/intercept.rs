@@ -62,8 +62,10 @@ pub async fn serve(
     let answer = service_fn(|request: Request<Incoming>| {
         let accepts =
             request.headers().get(header::ACCEPT).and_then(|types| types.to_str().ok()).unwrap_or_default();
-        let as_json =
-            accepts.contains("json") || accepts.contains("vnd.github") || server.name.starts_with("api.");
+        let as_json = accepts.contains("json")
+            || accepts.contains("vnd.github")
+            || server.name.starts_with("api.")
+            || request.uri().path().starts_with("/api/");
         let caller = &caller;
         async move {
             let (head, content) = request.into_parts();

@@ -15,8 +15,35 @@ use crate::daemon::credentials::Source;
 
 /// Only such a header or parameter gets a key. A server may store or echo any other, in a form that cannot be recognised.
 fn carries_keys(name: &str) -> bool {
-    let name = name.to_ascii_lowercase();
-    name == "authorization" || name.ends_with("key") || name.ends_with("token") || name.ends_with("auth")
+    const NAMES: [&str; 13] = [
+        "access_token",
+        "api-key",
+        "api_key",
+        "apikey",
+        "authorization",
+        "key",
+        "private-token",
+        "token",
+        "x-api-key",
+        "x-auth-token",
+        "x-goog-api-key",
+        "x-subscription-token",
+        "xi-api-key",
+    ];
+    NAMES.iter().any(|known| name.eq_ignore_ascii_case(known))
+}
+
+/// Whether the request also logs in as somebody else, in whose records the user's key could end up.
+fn has_foreign_login(head: &hyper::http::request::Parts, stand_ins: &[String]) -> bool {
+    let headers = head
+        .headers
+        .iter()
+        .filter(|(name, _)| carries_keys(name.as_str()) || *name == hyper::header::COOKIE)
+        .map(|(_, value)| placeholder::readable(value).to_string());
+    let pairs = head.uri.query().unwrap_or_default().split('&').filter_map(|pair| pair.split_once('='));
+    let mut logins =
+        headers.chain(pairs.filter(|(name, _)| carries_keys(name)).map(|(_, value)| value.into()));
+    logins.any(|login| !stand_ins.iter().any(|stand_in| login.contains(stand_in)))
 }
 
 pub async fn handle(mut exchange: Exchange<'_>, content: Body) -> Result<Response<Body>> {
@@ -31,6 +58,8 @@ pub async fn handle(mut exchange: Exchange<'_>, content: Body) -> Result<Respons
         &Entry::new(Some(&sandbox.name), "api", exchange.describe())
             .decided(Decision::Allow, &format!("keys.{first}.hosts")),
     );
+    let stand_ins: Vec<_> = keys.iter().map(|(variable, _)| placeholder::of(id, variable)).collect();
+    let is_mixed = has_foreign_login(&exchange.head, &stand_ins);
     for (variable, key) in &keys {
         let stand_in = placeholder::of(id, variable);
         let in_headers = exchange.head.headers.iter().any(|(name, value)| {
@@ -42,6 +71,13 @@ pub async fn handle(mut exchange: Exchange<'_>, content: Body) -> Result<Respons
         };
         if !in_headers && !query.split('&').any(is_its) {
             continue;
+        }
+        if is_mixed {
+            return Err(refuse(
+                sandbox,
+                "api",
+                format_args!("{variable} is not added to a request that has another login"),
+            ));
         }
         let secret = sandbox
             .secret(&Source::for_key(variable, &key.source, Some(id)), &surroundings, variable)

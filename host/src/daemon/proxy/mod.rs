@@ -16,6 +16,8 @@ mod scrub;
 pub mod upstream;
 mod vault;
 
+pub use self::git::Target;
+
 use std::collections::HashSet;
 use std::io::Cursor;
 use std::sync::{Arc, Mutex};

@@ -64,7 +64,10 @@ pub fn is_allowed(sandbox: &Managed, settings: &Settings, server: &Endpoint) -> 
 }
 
 pub async fn admit(sandbox: &Managed, settings: &Settings, server: &Endpoint) -> Result<Admitted> {
-    let named = || sandbox.proxy.vault.was_named(server).then_some((Reach::Anywhere, "named by the forge"));
+    let of_a_forge =
+        settings.github_hosts.iter().any(|forge| server.name.ends_with(&format!(".{}", forge.name)));
+    let reach = if of_a_forge { Reach::Anywhere } else { Reach::Public };
+    let named = || sandbox.proxy.vault.was_named(server).then_some((reach, "named by the forge"));
     let standing = by_settings(settings, server);
     if let Some((reach, rule)) = standing.or_else(named) {
         sandbox.context.note(

@@ -118,7 +118,16 @@ impl Scrubber {
     }
 
     /// A body that is compressed cannot be searched, so requests ask for none and one that comes anyway is refused.
-    pub fn apply(self, mut response: Response<Body>) -> io::Result<Response<Body>> {
+    pub fn apply(mut self, mut response: Response<Body>) -> io::Result<Response<Body>> {
+        // A file or a diff may have the same words in it, and is left as it is.
+        let kind = response
+            .headers()
+            .get(header::CONTENT_TYPE)
+            .and_then(|kind| kind.to_str().ok())
+            .unwrap_or_default();
+        if ["text/", ".raw", ".diff", ".patch", "octet-stream"].iter().any(|word| kind.contains(word)) {
+            self.fields = &[];
+        }
         response.headers_mut().remove(header::SET_COOKIE);
         if self.secrets.is_empty() && self.fields.is_empty() {
             return Ok(response);

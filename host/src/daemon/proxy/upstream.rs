@@ -112,6 +112,8 @@ pub fn request(
         .map_err(Error::failed)
 }
 
+const ANSWER_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(30);
+
 impl Upstream {
     pub async fn send(&self, request: Request<Body>) -> Result<Response<Body>> {
         let server = request.uri().host().unwrap_or_default().to_owned();
@@ -133,9 +135,15 @@ impl Upstream {
             .map_or((Method::GET, body::empty()), |content| (Method::POST, body::full(content.to_string())));
         let mut request = request(method, url, &[("content-type", "application/json")], content)?;
         request.headers_mut().insert(header::AUTHORIZATION, authorization(secret, Scheme::Token)?);
-        let (head, content) = self.send(request).await?.into_parts();
-        let content =
-            body::read_up_to(content, MAX_ANSWER).await.map_err(Error::cannot("read the forge's answer"))?;
-        Ok(Response::from_parts(head, serde_json::from_slice(&content).unwrap_or_default()))
+        let answer = async {
+            let (head, content) = self.send(request).await?.into_parts();
+            let content = body::read_up_to(content, MAX_ANSWER)
+                .await
+                .map_err(Error::cannot("read the forge's answer"))?;
+            Ok(Response::from_parts(head, serde_json::from_slice(&content).unwrap_or_default()))
+        };
+        tokio::time::timeout(ANSWER_TIMEOUT, answer)
+            .await
+            .map_err(|_| Error::failed("the forge did not answer in time"))?
     }
 }

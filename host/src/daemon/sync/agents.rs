@@ -43,7 +43,7 @@ pub async fn plan(agent: &Agent, inside: &InBox, host: &OnHost) -> Result<(Plan,
             shared.push((path.clone(), version));
         }
         let may_run = among(&path, agent.runs) || version.kind == Kind::Executable;
-        plan.entries.push(PlanEntry { path, action, size: version.size, may_run });
+        plan.entries.push(PlanEntry { path, action, size: version.size, kind: Some(version.kind), may_run });
     }
     Ok((plan, shared))
 }

@@ -10,9 +10,7 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use boxlink::rpc::Surroundings;
-use boxlink::{
-    Action, Agent, Applied, Direction, EnvFiles, Error, Problem, Propagate, Result, Subject, Workspace,
-};
+use boxlink::{Agent, Applied, Direction, EnvFiles, Error, Problem, Propagate, Result, Subject, Workspace};
 use boxlink_protocol::handshake::Token;
 use boxlink_protocol::os::OsBytes;
 use boxlink_protocol::session::Session;
@@ -77,8 +75,8 @@ pub async fn record_start(
     save(sandbox, files.into_iter().zip(seen).filter_map(agreed).collect()).await
 }
 
-/// The paths that a download would have something to do about.
-pub async fn not_downloaded(sandbox: &Managed, session: &Session) -> Result<Vec<PathBuf>> {
+/// What a download would list.
+pub async fn not_downloaded(sandbox: &Managed, session: &Session) -> Result<Vec<boxlink::PlanEntry>> {
     let (host, inside) = project_ends(sandbox, session.clone())?;
     let survey = Survey {
         host: &host,
@@ -87,12 +85,7 @@ pub async fn not_downloaded(sandbox: &Managed, session: &Session) -> Result<Vec<
         paths: &[],
         env: EnvFiles::Without,
     };
-    let entries = survey.plan(survey.list().await?, &mut load(sandbox).await?).await?.entries;
-    Ok(entries
-        .into_iter()
-        .filter(|entry| !matches!(entry.action, Action::Skip(_)))
-        .map(|entry| entry.path.as_path().into())
-        .collect())
+    Ok(survey.plan(survey.list().await?, &mut load(sandbox).await?).await?.entries)
 }
 
 fn take_turn(sandbox: &Managed) -> Result<tokio::sync::MutexGuard<'_, ()>> {

@@ -112,6 +112,7 @@ impl Survey<'_> {
         let (source, destination) = self.ends();
         let (at_source, at_destination) =
             tokio::try_join!(source.inspect(paths.clone()), destination.inspect(paths.clone()))?;
+        let unresolved = self.unresolved(&paths, &at_destination).await?;
         let mut conflicts = Vec::new();
         let mut add = |path: &OsBytes, action, new: Option<Version>| {
             let may_run = self.direction == Direction::Download && rules::may_run(path, hooks.as_deref());
@@ -119,6 +120,7 @@ impl Survey<'_> {
                 path: path.clone(),
                 action,
                 size: new.map_or(0, |new| new.size),
+                kind: new.map(|new| new.kind),
                 may_run,
             });
         };
@@ -147,6 +149,13 @@ impl Survey<'_> {
                     });
                     plan.refreshed |= agreed != was;
                     set(base, path, agreed);
+                }
+                (Verdict::Take, ..) if unresolved.contains(&path) => {
+                    let why = format!(
+                        "its conflict is not resolved; merge {path}{} into it, and delete that",
+                        rules::CONFLICT_SUFFIX
+                    );
+                    add(&path, Action::Refuse(why), None);
                 }
                 (Verdict::Take, ..) => {
                     add(
@@ -207,19 +216,38 @@ impl Survey<'_> {
         .await
     }
 
+    /// The paths whose version at the destination the source has been shown, and has yet to merge.
+    async fn unresolved(&self, paths: &[OsBytes], at_destination: &[Seen]) -> Result<HashSet<OsBytes>> {
+        let at_risk: Vec<_> = paths
+            .iter()
+            .zip(at_destination)
+            .filter(|(_, seen)| **seen != Seen::Absent)
+            .map(|(path, _)| path)
+            .collect();
+        let copies = self.ends().0.inspect(at_risk.iter().map(|path| copy_of(path, "")).collect()).await?;
+        Ok(at_risk
+            .into_iter()
+            .zip(copies)
+            .filter(|(_, copy)| copy.version().is_some())
+            .map(|(path, _)| path.clone())
+            .collect())
+    }
+
     /// For each conflict, a name beside it that no earlier conflict has taken.
     async fn vacant_copies(&self, conflicts: &[(OsBytes, Option<Agreed>)]) -> Result<Vec<OsBytes>> {
-        let named = |path: &OsBytes, ending: &str| {
-            OsBytes([&path.0, rules::CONFLICT_SUFFIX.as_bytes(), ending.as_bytes()].concat())
-        };
-        let seen = self.ends().1.inspect(conflicts.iter().map(|(path, _)| named(path, "")).collect()).await?;
+        let seen =
+            self.ends().1.inspect(conflicts.iter().map(|(path, _)| copy_of(path, "")).collect()).await?;
         let unique = format!("-{:.6}", boxlink_protocol::handshake::Token::random().to_string());
         Ok(conflicts
             .iter()
             .zip(seen)
-            .map(|((path, _), seen)| named(path, if seen == Seen::Absent { "" } else { &unique }))
+            .map(|((path, _), seen)| copy_of(path, if seen == Seen::Absent { "" } else { &unique }))
             .collect())
     }
+}
+
+fn copy_of(path: &OsBytes, ending: &str) -> OsBytes {
+    OsBytes([&path.0, rules::CONFLICT_SUFFIX.as_bytes(), ending.as_bytes()].concat())
 }
 
 pub fn set(base: &mut Base, path: OsBytes, agreed: Option<Agreed>) {

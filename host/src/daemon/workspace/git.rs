@@ -71,6 +71,12 @@ impl Git {
     }
 
     pub fn bytes(&self, words: &[&str]) -> io::Result<Vec<u8>> {
+        if !self.folder.is_dir() {
+            return Err(io::Error::other(format!(
+                "{} is gone; if it was moved, move it back",
+                self.folder.display()
+            )));
+        }
         judge(self.command(words).output(), &[0])
     }
 

@@ -163,6 +163,7 @@ pub fn mounts(checkout: &Checkout, git: &Git, box_folder: &Path) -> io::Result<V
             ]);
         }
     }
+    mounts.extend(hide_strays(top, &repositories, box_folder)?);
     // The host's git runs in whatever repository stands at a submodule's path. A mount point cannot be
     // renamed, so the box can put none there.
     let submodules = repositories.iter().map(|repository| &repository.path).chain(&absent);
@@ -177,4 +178,26 @@ pub fn mounts(checkout: &Checkout, git: &Git, box_folder: &Path) -> io::Result<V
         });
     }
     Ok(mounts)
+}
+
+/// Covers the `.git` of each repository or worktree that merely lies in the working tree.
+fn hide_strays(top: &Path, known: &[Repository], box_folder: &Path) -> io::Result<Vec<Mount>> {
+    let (empty_folder, empty_file) = (box_folder.join("empty-folder"), box_folder.join("empty-file"));
+    fs::create_dir_all(&empty_folder)?;
+    fs::write(&empty_file, "")?;
+    let (mut walk, mut covers) = (walkdir::WalkDir::new(top).into_iter(), Vec::new());
+    // What the user cannot read, the box cannot either.
+    while let Some(entry) = walk.find_map(|entry| entry.ok().filter(|entry| entry.file_name() == ".git")) {
+        let kind = entry.file_type();
+        if kind.is_dir() {
+            walk.skip_current_dir();
+        }
+        if !kind.is_symlink()
+            && known.iter().all(|repository| top.join(&repository.path).join(".git") != entry.path())
+        {
+            let source = if kind.is_dir() { &empty_folder } else { &empty_file }.clone();
+            covers.push(Mount { path: entry.into_path(), source, writable: false });
+        }
+    }
+    Ok(covers)
 }

@@ -1,19 +1,19 @@
 //! Finds work in a box that deleting it would lose.
 
-use boxlink::{Error, ErrorKind, Result, Workspace};
+use boxlink::{Action, Error, ErrorKind, Result, Workspace};
 use boxlink_protocol::message::exec::Exec;
 use boxlink_protocol::session::Session;
 
 use super::{landing, ready};
 use crate::daemon::boxes::Managed;
-use crate::daemon::sync;
+use crate::daemon::{blocking, sync};
 
 /// Prints a commit that neither a remote nor the host has.
 const OWN_COMMIT: &str = "rev-list -1 --all --not --remotes --glob=refs/boxlink/*";
 
-/// Prints each repository that was cloned into the working folder and has changes that were not pushed.
+/// Prints each repository in the working folder that has changes that were not pushed.
 const UNPUSHED_CLONES: &str = r#"for git in .git */.git */*/.git; do (
-    [ -e "$git" ] && cd "./${git%.git}" && [ -n "$(git remote)" ] || exit 0
+    [ -e "$git" ] && cd "./${git%.git}" || exit 0
     [ -z "$(git rev-list -1 --all --not --remotes --tags; git status --porcelain)" ] || pwd
 ) done"#;
 
@@ -33,7 +33,7 @@ pub async fn find(sandbox: &Managed) -> Result<Option<String>> {
         return Ok(found
             .lines()
             .next()
-            .map(|clone| format!("its clone at {clone:.200} has work that was not pushed")));
+            .map(|clone| format!("its repository at {clone:.200} has work that was not pushed")));
     };
     landing::fetch(sandbox, &session).await?;
     let git = async |words: Vec<&str>| output(sandbox, &session, workspace.git_in_box(sandbox, &words)).await;
@@ -50,10 +50,32 @@ pub async fn find(sandbox: &Managed) -> Result<Option<String>> {
     ) {
         return Ok(Some("a submodule has commits that were not pushed".into()));
     }
+    let worktrees = git(vec!["worktree", "list", "--porcelain"]).await?.unwrap_or_default();
+    for listed in worktrees.split("\n\n").skip(1).filter(|listed| !listed.contains("\nprunable")) {
+        let Some(path) = listed.lines().next().and_then(|line| line.strip_prefix("worktree ")) else {
+            continue;
+        };
+        if found(git(vec!["-C", path, "status", "--porcelain"]).await?) {
+            return Ok(Some(format!("its worktree at {path:.200} has changes that were not committed")));
+        }
+    }
+    let status = git(vec!["status", "--porcelain", "-z", "--no-renames", "--untracked-files=all"]).await?;
+    let staged_then_edited = |line: &&str| matches!(line.as_bytes(), [b'A' | b'M', b'M' | b'D', b' ', ..]);
+    for path in
+        status.iter().flat_map(|status| status.split('\0')).filter(staged_then_edited).map(|line| &line[3..])
+    {
+        let blob = git(vec!["rev-parse", &format!(":0:{path}")]).await?.unwrap_or_default();
+        let project = workspace.project.clone();
+        if blocking(move || Ok(project.maybe(&["cat-file", "-e", "--end-of-options", blob.trim()])))
+            .await?
+            .is_none()
+        {
+            return Ok(Some(format!("what is staged of {path:.200} is nowhere else; commit it")));
+        }
+    }
     if workspace.checkout.mode == Workspace::Mount {
         return Ok(None);
     }
-    let status = git(vec!["status", "--porcelain", "-z", "--no-renames", "--untracked-files=all"]).await?;
     let dirty: Option<std::collections::HashSet<_>> =
         status.as_ref().map(|status| status.split('\0').filter_map(|line| line.get(3..)).collect());
     if let Some(nested) = dirty.iter().flatten().find(|path| path.ends_with('/')) {
@@ -61,13 +83,20 @@ pub async fn find(sandbox: &Managed) -> Result<Option<String>> {
     }
     // What is committed has landed, and a submodule shows as one path.
     let mut pending = sync::not_downloaded(sandbox, &session).await?;
-    pending.retain(|path| {
-        dirty
-            .as_ref()
-            .is_none_or(|dirty| path.ancestors().any(|above| dirty.contains(&*above.to_string_lossy())))
+    let is_skipped = |action: &Action| matches!(action, Action::Skip(_));
+    pending.retain(|entry| {
+        dirty.as_ref().map_or(!is_skipped(&entry.action), |dirty| {
+            entry.path.as_path().ancestors().any(|above| dirty.contains(&*above.to_string_lossy()))
+        })
     });
+    if let Some(entry) = pending.iter().find(|entry| is_skipped(&entry.action)) {
+        return Ok(Some(format!(
+            "it has changed {:.200}, which a download skips; copy it out with `boxlink cp`",
+            entry.path.to_string()
+        )));
+    }
     let examples: Vec<_> =
-        pending.iter().take(EXAMPLES).map(|path| format!("{:.100}", path.display().to_string())).collect();
+        pending.iter().take(EXAMPLES).map(|entry| format!("{:.100}", entry.path.to_string())).collect();
     let more = if pending.len() > EXAMPLES {
         format!(" and {} more", pending.len() - EXAMPLES)
     } else {

@@ -1,0 +1,142 @@
+"""A stand-in for GitHub Enterprise: `git http-backend`, LFS, and enough of the API for gh.
+
+Usage: forge.py FOLDER TOKEN. Each request is added to FOLDER/requests as one line.
+"""
+import base64, json, os, re, ssl, subprocess, sys, threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+ROOT, TOKEN = sys.argv[1:]
+LFS_LOGIN = "RemoteAuth lfs-" + TOKEN[::-1]
+PROJECT = {"nameWithOwner": "team/app"}
+
+
+def pull(number, head):
+    return {
+        "id": f"PR_{number}", "__typename": "PullRequest", "number": number, "title": "a title", "body": "",
+        "state": "OPEN", "url": f"https://github.test/team/app/pull/{number}", "headRefName": head,
+        "baseRefName": "main", "repository": PROJECT, "headRepository": PROJECT, "isCrossRepository": False,
+        "headRepositoryOwner": {"login": "team"},
+    }
+
+
+PULLS = [pull(1, "somebody-else")]
+
+
+def graphql(query, variables):
+    given = variables.get("input", {})
+    if "nodes(ids" in query:
+        known = [*PULLS, {"id": "R_app", **PROJECT}, {"id": "R_lib", "nameWithOwner": "team/lib"}]
+        return {"nodes": [next((node for node in known if node["id"] == id), None) for id in variables["ids"]]}
+    if "createPullRequest" in query:
+        PULLS.append({**pull(len(PULLS) + 1, given["headRefName"]), "title": given["title"]})
+        return {"createPullRequest": {"pullRequest": {name: PULLS[-1][name] for name in ("id", "url")}}}
+    if "updatePullRequest" in query:
+        next(found for found in PULLS if found["id"] == given["pullRequestId"])["body"] = given.get("body")
+    if "pullRequests(" in query:
+        found = [found for found in PULLS if found["headRefName"] == variables.get("headRefName")]
+        return {"repository": {"pullRequests": {"nodes": found}, "defaultBranchRef": {"name": "main"}}}
+    if "pullRequest(number" in query:
+        return {"repository": {"pullRequest": PULLS[variables["pr_number"] - 1] if "pr_number" in variables else {}}}
+    if "repository(" in query:
+        found = {"id": "R_app", "name": "app", "owner": {"login": "team"}, "viewerPermission": "WRITE",
+                 "defaultBranchRef": {"name": "main"}}
+        return {"repository": found, "repo_000": found, "viewer": {"login": "tester"}}
+    return {}
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
+
+    def log_message(self, *_):
+        pass
+
+    def chunks(self):
+        if self.headers["Transfer-Encoding"]:
+            while size := int(self.rfile.readline(), 16):
+                yield self.rfile.read(size)
+                self.rfile.readline()
+            self.rfile.readline()
+        else:
+            yield self.rfile.read(int(self.headers["Content-Length"] or 0))
+
+    def reply(self, status, body=b"", **headers):
+        if not isinstance(body, bytes):
+            body, headers = json.dumps(body).encode(), {"Content_Type": "application/json", **headers}
+        self.send_response(status)
+        for name, value in {**headers, "Content_Length": len(body)}.items():
+            self.send_header(name.replace("_", "-"), value)
+        self.end_headers()
+        self.wfile.write(b"" if self.command == "HEAD" else body)
+
+    def git(self, path, query):
+        variables = {
+            "PATH": os.environ["PATH"], "GIT_PROJECT_ROOT": ROOT, "GIT_HTTP_EXPORT_ALL": "1", "REMOTE_USER": "tester",
+            "REQUEST_METHOD": self.command, "PATH_INFO": path, "QUERY_STRING": query,
+            "CONTENT_TYPE": self.headers["Content-Type"] or "", "GIT_PROTOCOL": self.headers["Git-Protocol"] or "",
+            "HTTP_CONTENT_ENCODING": self.headers["Content-Encoding"] or "",
+        }
+        with subprocess.Popen(["git", "http-backend"], env=variables, stdin=-1, stdout=-1) as backend:
+            backend.stdin.writelines(self.chunks())
+            backend.stdin.close()
+            self.send_response(200)
+            while line := backend.stdout.readline().strip():
+                self.send_header(*line.decode().split(": ", 1))
+            self.send_header("Transfer-Encoding", "chunked")
+            self.end_headers()
+            while data := backend.stdout.read1(1 << 16):
+                self.wfile.write(b"%x\r\n%s\r\n" % (len(data), data))
+            self.wfile.write(b"0\r\n\r\n")
+
+    def answer(self):
+        login, (path, _, query) = self.headers["Authorization"] or "", self.path.partition("?")
+        if login.startswith("Basic "):
+            login = base64.b64decode(login[6:]).decode()
+        known = login.endswith(TOKEN) or login == LFS_LOGIN
+        with open(f"{ROOT}/requests", "a") as log:
+            print(self.command, self.headers["Host"] + self.path, "user" if known else login or "nobody", file=log)
+        if known and re.search("/(info/refs|git-[a-z]+-pack)$", path):
+            return self.git(path, query)
+        body = b"".join(self.chunks())
+        if path == "/echo" or path.endswith("/public"):
+            return self.reply(200, str(self.headers).encode(), X_Echo=login)
+        if not known:
+            return self.reply(401, WWW_Authenticate='Basic realm="forge"')
+        if path.endswith("/objects/batch"):
+            asked = json.loads(body)
+            link = lambda oid: {"href": f"https://objects.test/lfs/{oid}", "header": {"Authorization": LFS_LOGIN}}
+            objects = [{**each, "actions": {asked["operation"]: link(each["oid"])}} for each in asked["objects"]]
+            return self.reply(200, {"objects": objects}, Content_Type="application/vnd.git-lfs+json")
+        if path.startswith("/lfs/"):
+            with open(ROOT + path, "wb" if self.command == "PUT" else "rb") as stored:
+                return self.reply(200, stored.write(body) * b"" if self.command == "PUT" else stored.read())
+        if path.endswith("/locks/verify"):
+            return self.reply(200, {"ours": [], "theirs": []})
+        if path == "/api/graphql":
+            asked = json.loads(body)
+            return self.reply(200, {"data": graphql(asked["query"], asked.get("variables") or {})})
+        if number := re.fullmatch(r"/api/v3/repos/team/app/pulls/(\d+)", path):
+            head = {"ref": PULLS[int(number[1]) - 1]["headRefName"], "repo": {"full_name": "team/app"}}
+            return self.reply(200, {"head": head, "base": {"ref": "main"}})
+        if path.endswith(("/tarball", "/wiki")):
+            return self.reply(302, Location=f"https://{query}/echo")
+        if "/contents/" in path:
+            return self.reply(200, b'"download_url": "a?b"', Content_Type="application/vnd.github.raw")
+        repository = {"login": "tester", "temp_clone_token": "clone-" + TOKEN[::-1], "installed_version": "3.17.0"}
+        self.reply(200, repository, X_OAuth_Scopes="repo")
+
+    def do_CONNECT(self):
+        with open(f"{ROOT}/requests", "a") as log:
+            print("CONNECT", self.path, file=log)
+        self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
+        self.close_connection = True
+        subprocess.run(["socat", "-", f"TCP:{self.path}"], stdin=self.connection, stdout=self.connection)
+
+    do_GET = do_HEAD = do_POST = do_PUT = do_PATCH = do_DELETE = answer
+
+
+os.makedirs(f"{ROOT}/lfs", exist_ok=True)
+threading.Thread(target=ThreadingHTTPServer(("127.0.0.1", 80), Handler).serve_forever).start()
+tls, server = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), ThreadingHTTPServer(("127.0.0.1", 443), Handler)
+tls.load_cert_chain(f"{ROOT}/cert.pem", f"{ROOT}/key.pem")
+server.socket = tls.wrap_socket(server.socket, server_side=True)
+server.serve_forever()
