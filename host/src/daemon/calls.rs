@@ -35,6 +35,7 @@ async fn dispatch(registry: &Registry, peer: &mut Peer) -> Result<()> {
         Call::List => peer.to.send(Ok(registry.list().await)).await,
         Call::Create(creation, options, caller) => {
             let (sandbox, left_out) = registry.create(&creation, options, caller).await?;
+            super::tools::settle(&sandbox).await;
             peer.to.send(Ok((sandbox.name.clone(), left_out))).await;
             if matches!(creation, Creation::Transient) {
                 peer.from.left().await;

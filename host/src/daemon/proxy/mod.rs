@@ -92,11 +92,16 @@ pub async fn serve(sandbox: &Managed, stream: &Stream, caller: Caller) {
                 to_box.send(ESTABLISHED).await.ok()?;
                 socket.write_all(head.rest()).await.ok()?;
                 let revoked = |now: &Settings| !admitted.still_holds(sandbox, now, &server);
-                until_revoked(sandbox, revoked, async { Some(tcp::relay(socket, stream).await) }).await
+                until_revoked(sandbox, revoked, async {
+                    tcp::relay(socket, stream).await;
+                    Some(())
+                })
+                .await
             }
             Err(error) => {
                 to_box.send(refusal(status_of(&error).as_u16(), &error.to_string()).into()).await.ok()?;
-                Some(to_box.finish())
+                to_box.finish();
+                Some(())
             }
         }
     };

@@ -191,3 +191,12 @@ pub async fn report(sandbox: &Managed, apply: bool) -> Result<Tools> {
     let runs = runs.borrow();
     Ok(Tools { working: runs.completed < requested, statuses: runs.statuses.clone() })
 }
+
+/// Gives the tools that a grant needs a moment to arrive, so that a new box's first command finds them.
+pub async fn settle(sandbox: &Managed) {
+    let settings = sandbox.context.config.last_valid(&sandbox.name);
+    if settings.ssh_agent == AgentAccess::On || settings.github_access != GithubAccess::Off {
+        // `boxlink tools` tells of any failure.
+        let _ = report(sandbox, false).await;
+    }
+}

@@ -63,9 +63,7 @@ fn no_way_round_the_policy_reaches_the_forge() {
         format!("-H 'X-HTTP-Method-Override: DELETE' {API}/repos/team/app"),
         format!("'{API}/repos/team/app?_method=DELETE'"),
         format!("-H 'Host: other.test' {API}/user"),
-        format!(
-            "--connect-to other.test:443:github.test:443 -k -H 'Host: github.test' https://other.test/api/v3/user"
-        ),
+        "--connect-to other.test:443:github.test:443 -k -H 'Host: github.test' https://other.test/api/v3/user".into(),
         "-X POST https://github.test/login/oauth/access_token".into(),
         "https://github.test/team/app.git/info/refs?service=git-receive-pack".into(),
     ];

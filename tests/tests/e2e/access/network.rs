@@ -70,7 +70,7 @@ fn the_hosts_own_proxy_is_used() {
     ok(&forge, "git fetch; curl -fsS https://other.test/echo");
     let requests = forge.requests();
     assert!(
-        requests.starts_with("CONNECT github.test:443") && requests.contains("CONNECT other.test:443"),
+        requests.contains("CONNECT github.test:443") && requests.contains("CONNECT other.test:443"),
         "{requests}"
     );
 }
