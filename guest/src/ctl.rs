@@ -6,12 +6,13 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 
-use boxlink_protocol::message::control::{Answer, Call};
+use boxlink_protocol::message::control::{Answer, Call, HostCommand, PARTLY};
+use boxlink_protocol::parcel::Piece;
 use boxlink_protocol::{codec, os};
 use clap::Parser;
 use nix::sys::socket::{Shutdown, shutdown};
 
-use crate::{FAILED, access, bridge, folder};
+use crate::{FAILED, access, bridge, folder, host_files};
 
 pub const NAME: &str = "boxlink-ctl";
 
@@ -23,6 +24,28 @@ enum Command {
     Status,
     /// Put this box's own branch on the host as a local branch, publishing nothing
     Land,
+    /// Run a command on the host, as the user, if they allow it
+    Run {
+        /// Why it is needed, for the user to read
+        #[arg(long, value_name = "TEXT")]
+        reason: String,
+        /// The folder on the host [default: the project's]
+        #[arg(long, value_name = "DIR")]
+        cwd: Option<PathBuf>,
+        /// End it after this long [default and most: 600]
+        #[arg(long, value_name = "SECS")]
+        timeout: Option<u64>,
+        /// The program and its arguments, which no shell sees
+        #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
+        argv: Vec<String>,
+    },
+    /// Copy files from or to the host, if the user allows it
+    #[command(override_usage = "boxlink-ctl cp host:PATH... [DEST]\n       boxlink-ctl cp SRC... host:PATH")]
+    Cp {
+        /// A path on the host starts at the project, or with ~/ or /; DEST defaults to a new folder in ~/host-files
+        #[arg(required = true, value_name = "PATH")]
+        paths: Vec<std::ffi::OsString>,
+    },
     /// What ssh runs to reach a server from a box that has no network.
     #[command(hide = true)]
     Connect { host: String, port: u16 },
@@ -30,6 +53,18 @@ enum Command {
 
 pub fn run() -> u8 {
     match Command::parse() {
+        Command::Run { reason, cwd, timeout, argv } => {
+            let run = Call::Run(HostCommand {
+                argv,
+                folder: cwd.unwrap_or_default().into(),
+                seconds: timeout,
+                reason,
+            });
+            ask(&run, false).map_err(|error| away(error, &format!("; {PARTLY}"))).unwrap_or_else(complain)
+        }
+        Command::Cp { paths } => {
+            host_files::copy(paths).map_err(|error| away(error, "")).unwrap_or_else(complain)
+        }
         Command::Land => call(&Call::Land, false),
         Command::Status => ask(&Call::Status, false).or_else(|_| last_status()).unwrap_or_else(complain),
         Command::Connect { host, port } => access::git_ssh::tunnel(&host, port).map_or_else(complain, |()| 0),
@@ -56,30 +91,41 @@ pub fn guest_folder() -> io::Result<PathBuf> {
 
 /// Makes a call, passing stdin on if asked to, and returns the status to exit with.
 pub fn call(call: &Call, with_input: bool) -> u8 {
-    let away = |error: io::Error| match error.kind() {
-        io::ErrorKind::UnexpectedEof
-        | io::ErrorKind::ConnectionReset
-        | io::ErrorKind::ConnectionRefused
-        | io::ErrorKind::BrokenPipe => {
-            io::Error::other("this needs the host, which is away or left before it was done")
-        }
+    ask(call, with_input).map_err(|error| away(error, "")).unwrap_or_else(complain)
+}
+
+fn away(error: io::Error, consequence: &str) -> io::Error {
+    use io::ErrorKind::{BrokenPipe, ConnectionRefused, ConnectionReset, UnexpectedEof};
+    match error.kind() {
+        UnexpectedEof | ConnectionReset | ConnectionRefused | BrokenPipe => io::Error::other(format!(
+            "this needs the host, which is away or left before it was done{consequence}"
+        )),
         _ => error,
-    };
-    ask(call, with_input).map_err(away).unwrap_or_else(complain)
+    }
 }
 
 fn ask(call: &Call, with_input: bool) -> io::Result<u8> {
-    let mut host =
-        os::at_socket(&guest_folder()?.join(folder::CONTROL_SOCKET), |path| UnixStream::connect(path))?;
-    host.write_all(&codec::encode(call)?)?;
+    let host = dial(call)?;
     if with_input {
         feed(host.try_clone()?.into());
     }
+    answers(host, |_| Ok(()))
+}
+
+pub fn dial(call: &Call) -> io::Result<UnixStream> {
+    let mut host =
+        os::at_socket(&guest_folder()?.join(folder::CONTROL_SOCKET), |path| UnixStream::connect(path))?;
+    host.write_all(&codec::encode(call)?).map(|()| host)
+}
+
+/// Shows what the host says, and returns the status to exit with.
+pub fn answers(host: UnixStream, mut take: impl FnMut(Piece) -> io::Result<()>) -> io::Result<u8> {
     let (mut host, mut stdout) = (BufReader::new(host), raw_stdout()?);
     loop {
         match codec::read_blocking(&mut host)? {
             Answer::Stdout(bytes) => stdout.write_all(&bytes.0)?,
             Answer::Stderr(bytes) => io::stderr().write_all(&bytes.0)?,
+            Answer::Piece(piece) => take(piece)?,
             Answer::Exit(status) => return Ok(status),
         }
     }

@@ -7,6 +7,7 @@ mod exec;
 mod files;
 mod folder;
 mod forward;
+mod host_files;
 mod init;
 mod server;
 mod ssh;

@@ -11,6 +11,12 @@ pub struct Agent {
     pub settings: &'static [&'static str],
     /// Those settings that can name hooks or servers, which the agent runs by itself.
     pub runs: &'static [&'static str],
+    /// The file in that folder from which it reads its instructions for every project.
+    pub instructions: &'static str,
+    /// What it needs in `net.allow`.
+    pub network: &'static [&'static str],
+    /// The variables from which it takes an API key, each with the server that the key is for.
+    pub keys: &'static [(&'static str, &'static str)],
 }
 
 impl Agent {
@@ -19,6 +25,12 @@ impl Agent {
         Self {
             name: "claude",
             folder: ".claude",
+            instructions: "CLAUDE.md",
+            network: &["anthropic"],
+            keys: &[
+                ("ANTHROPIC_API_KEY", "api.anthropic.com"),
+                ("CLAUDE_CODE_OAUTH_TOKEN", "api.anthropic.com"),
+            ],
             settings: &[
                 "CLAUDE.md",
                 "agents",
@@ -35,6 +47,9 @@ impl Agent {
         Self {
             name: "codex",
             folder: ".codex",
+            instructions: "AGENTS.md",
+            network: &["openai"],
+            keys: &[("OPENAI_API_KEY", "api.openai.com"), ("CODEX_API_KEY", "api.openai.com")],
             settings: &[
                 "AGENTS.md",
                 "agents",
@@ -50,6 +65,13 @@ impl Agent {
         Self {
             name: "opencode",
             folder: ".config/opencode",
+            instructions: "AGENTS.md",
+            network: &["anthropic", "openai", "openrouter", "models.dev", "opencode.ai"],
+            keys: &[
+                ("ANTHROPIC_API_KEY", "api.anthropic.com"),
+                ("OPENAI_API_KEY", "api.openai.com"),
+                ("OPENROUTER_API_KEY", "openrouter.ai"),
+            ],
             settings: &[
                 "AGENTS.md",
                 "agent",

@@ -178,6 +178,30 @@ pub struct BoxInfo {
     pub github: GithubAccess,
     /// Its `ssh.agent`.
     pub ssh_agent: AgentAccess,
+    /// The credential that was left in it.
+    pub holds: Option<Exposure>,
+}
+
+/// A credential that is left in a box, so that it can push while the host is off.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Exposure {
+    /// The user's token for the project's forge.
+    Token,
+    /// The private key in this file.
+    Key(PathBuf),
+    /// A GitHub App's token for the project's repository, renewed while the box is linked.
+    Lease,
+}
+
+impl fmt::Display for Exposure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Token => f.write_str("your token"),
+            Self::Key(path) => write!(f, "your SSH key {}", path.display()),
+            Self::Lease => f.write_str("a leased token"),
+        }
+    }
 }
 
 /// The tools in a box.

@@ -43,13 +43,13 @@ pub use boxlink_protocol::tree::{Problem, Report};
 
 pub use self::address::{Address, Engine, SshTarget};
 pub use self::agents::Agent;
-pub use self::boxes::{BoxInfo, BoxName, BoxOptions, BoxState, Mount, Tools, Workspace};
+pub use self::boxes::{BoxInfo, BoxName, BoxOptions, BoxState, Exposure, Mount, Tools, Workspace};
 pub use self::checkout::{Checkout, Origin, Repository, public_url};
+pub use self::client::{AgentBox, Git, Plan, Watch};
 pub use self::client::{
     Child, Client, Command, Controller, Copy, DaemonStatus, Output, Progress, Sandbox, Stdio, Streams,
     Transient,
 };
-pub use self::client::{Git, Plan, Watch};
 pub use self::error::{Error, ErrorKind, Result, UnknownHost};
 pub use self::forward::{Forward, ForwardStatus};
 pub use self::home::Home;

@@ -62,7 +62,7 @@ pub struct Surroundings {
 
 const AGENT_VARIABLE: &str = "SSH_AUTH_SOCK";
 
-pub const LOCATING_VARIABLES: [&str; 17] = [
+pub const LOCATING_VARIABLES: [&str; 18] = [
     "AWS_PROFILE",
     "CONTAINERS_CONF",
     "CONTAINERS_STORAGE_CONF",
@@ -78,6 +78,7 @@ pub const LOCATING_VARIABLES: [&str; 17] = [
     "HOME",
     "KUBECONFIG",
     "PATH",
+    "SHELL",
     "XDG_CONFIG_HOME",
     "XDG_RUNTIME_DIR",
 ];
@@ -175,6 +176,8 @@ pub enum BoxCall {
     /// Answers are batches of the plan, and after an empty message from the client, what was applied.
     Sync(Subject, Surroundings),
     Undo(Direction),
+    Equip(String, Surroundings),
+    Expose(Option<crate::Exposure>),
     Fetch,
     Land {
         branch: Option<String>,

@@ -15,6 +15,7 @@ pub mod http;
 pub mod link;
 pub mod message;
 pub mod os;
+pub mod parcel;
 pub mod session;
 pub mod sync;
 pub mod tcp;

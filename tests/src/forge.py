@@ -2,7 +2,7 @@
 
 Usage: forge.py FOLDER TOKEN. Each request is added to FOLDER/requests as one line.
 """
-import base64, json, os, re, ssl, subprocess, sys, threading
+import base64, json, os, re, ssl, subprocess, sys, tempfile, threading, time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 ROOT, TOKEN = sys.argv[1:]
@@ -42,6 +42,19 @@ def graphql(query, variables):
                  "defaultBranchRef": {"name": "main"}}
         return {"repository": found, "repo_000": found, "viewer": {"login": "tester"}}
     return {}
+
+
+def is_app(login):
+    """Whether this is a current JWT of App 42, signed with the key whose public half is FOLDER/app.pub."""
+    signed, _, signature = login.removeprefix("Bearer ").rpartition(".")
+    decode = lambda part: base64.urlsafe_b64decode(part + "==")
+    header, claims = (json.loads(decode(part)) for part in signed.split("."))
+    with tempfile.NamedTemporaryFile(buffering=0) as file:
+        file.write(decode(signature))
+        verify = ["openssl", "dgst", "-sha256", "-verify", f"{ROOT}/app.pub", "-signature", file.name]
+        genuine = subprocess.run(verify, input=signed.encode(), capture_output=True).returncode == 0
+    current = claims["iat"] <= time.time() < claims["exp"] <= time.time() + 600
+    return genuine and current and header["alg"] == "RS256" and claims["iss"] == "42"
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -99,6 +112,10 @@ class Handler(BaseHTTPRequestHandler):
         body = b"".join(self.chunks())
         if path == "/echo" or path.endswith("/public"):
             return self.reply(200, str(self.headers).encode(), X_Echo=login)
+        if path.endswith(("/team/app/installation", "/installations/7/access_tokens")) and is_app(login):
+            with open(f"{ROOT}/minted", "ab") as minted:
+                minted.write(body and body + b"\n")
+            return self.reply(201, {"token": "ghs_" + TOKEN} if body else {"id": 7})
         if not known:
             return self.reply(401, WWW_Authenticate='Basic realm="forge"')
         if path.endswith("/objects/batch"):

@@ -6,7 +6,7 @@ use std::{env, fs, io};
 
 use boxlink_protocol::message::access::Briefing;
 
-use super::network;
+use super::{held, network};
 use crate::folder::Folder;
 
 pub const CERTIFICATES: &str = "certificates.pem";
@@ -49,9 +49,6 @@ pub fn write(folder: &Folder, briefing: &Briefing) -> io::Result<()> {
     let certificates: Vec<_> =
         roots.into_iter().chain(extra).chain([briefing.authority.clone().into()]).collect();
 
-    let quoted = |path: PathBuf| {
-        format!("\"{}\"", path.display().to_string().replace('\\', "\\\\").replace('"', "\\\""))
-    };
     let mut git = String::from("[ssh]\n\tvariant = ssh\n[http]\n\tproxyAuthMethod = basic\n");
     for path in
         inherited("GIT_CONFIG_SYSTEM").map_or(SYSTEM_GIT_CONFIGS.map(Into::into).into(), |path| vec![path])
@@ -71,9 +68,11 @@ pub fn write(folder: &Folder, briefing: &Briefing) -> io::Result<()> {
         String::new()
     };
 
+    held::write(folder.path(), &briefing.held)?;
+    let held = format!("[include]\n\tpath = {}\n", quoted(held::git_config(folder.path())));
     let files = [
         (CERTIFICATES, certificates.join(&b'\n')),
-        (GIT_CONFIG, (git + &briefing.git_config).into()),
+        (GIT_CONFIG, (git + &briefing.git_config + &held).into()),
         (FORGES, forges.into()),
         (STATUS, briefing.status.clone().into()),
     ];
@@ -86,4 +85,9 @@ pub fn write(folder: &Folder, briefing: &Briefing) -> io::Result<()> {
             fs::write(&staged, content).and_then(|()| fs::rename(staged, path))
         }
     })
+}
+
+/// As a value in git's configuration.
+pub fn quoted(path: PathBuf) -> String {
+    format!("\"{}\"", path.display().to_string().replace('\\', "\\\\").replace('"', "\\\""))
 }

@@ -33,7 +33,8 @@ pub fn run() -> u8 {
             env::var("GIT_PROTOCOL").is_ok_and(|wanted| wanted.split(':').any(|part| part == "version=2"));
         return ctl::call(&Call::GitSsh { host, command: command.into(), version_2 }, true);
     }
-    let error = std::process::Command::new("ssh").args(arguments).exec();
+    let held = ctl::guest_folder().map(|folder| super::held::ssh_options(&folder)).unwrap_or_default();
+    let error = std::process::Command::new("ssh").args(held).args(arguments).exec();
     crate::warn(format_args!("cannot run ssh: {}", reason(&error)));
     SSH_FAILED
 }

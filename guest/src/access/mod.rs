@@ -4,6 +4,7 @@ mod caller;
 mod doors;
 mod files;
 pub mod git_ssh;
+pub mod held;
 pub mod network;
 mod proxy;
 

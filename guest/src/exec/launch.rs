@@ -76,6 +76,11 @@ pub fn launch(exec: &Exec, base: &Environment, descriptor_limit: libc::rlimit) -
 
 fn environment_for(exec: &Exec, base: &Environment, account: Option<&Account>) -> Environment {
     let mut environment = base.clone();
+    if let Some(folder) =
+        base.get(crate::folder::VARIABLE).and_then(|guest| crate::access::held::gh_folder(guest.as_ref()))
+    {
+        environment.set("GH_CONFIG_DIR", folder);
+    }
     if let Some(account) = account {
         environment.log_in(account);
     }

@@ -33,7 +33,7 @@ enum Action {
 }
 
 #[derive(Debug, Args)]
-#[group(required = true, multiple = true)]
+#[command(arg_required_else_help = true)]
 struct Set {
     /// What a box may do on GitHub and other forges
     #[arg(long, ignore_case = true, value_name = "ACCESS")]
@@ -54,10 +54,17 @@ struct Set {
     /// Read a key into the keychain, for another forge's host or for a variable in keys.*
     #[arg(long, value_name = "HOST|VARIABLE")]
     key: Option<String>,
+
+    #[command(flatten)]
+    expose: super::exposure::Expose,
 }
 
 impl Set {
     fn apply(self, client: &Client, scope: Option<&Sandbox>) -> Result<()> {
+        let exposure = self.expose.confirm()?;
+        let exposure = exposure
+            .map(|exposure| scope.zip(Some(exposure)).ok_or_else(|| Error::usage("name the box with --box")))
+            .transpose()?;
         if let Some(name) =
             self.key.as_deref().or((self.credentials == Some(Credentials::Key)).then_some("github.com"))
         {
@@ -73,7 +80,8 @@ impl Set {
         changes
             .into_iter()
             .filter_map(|(key, value)| Some((key, value?)))
-            .try_for_each(|(key, value)| client.set(scope, key, &[value]))
+            .try_for_each(|(key, value)| client.set(scope, key, &[value]))?;
+        exposure.map_or(Ok(()), |(sandbox, exposure)| exposure.apply(sandbox))
     }
 }
 

@@ -1,13 +1,17 @@
 //! `run`, `up`, `connect`, `down`, `rm` and `ls`.
 
 use std::ffi::OsString;
+use std::io::{self, IsTerminal};
 
 use boxlink::settings::{AgentAccess, GithubAccess};
-use boxlink::{Address, BoxName, BoxOptions, Client, Error, ErrorKind, Mount, Result, Sandbox, Workspace};
+use boxlink::{
+    Address, Agent, AgentBox, BoxName, BoxOptions, Client, Error, ErrorKind, Mount, Result, Sandbox,
+    Workspace,
+};
 use clap::Args;
 
 use super::output::{self, Format};
-use super::{Status, WhichBox, foreground, prompt, variable};
+use super::{Status, WhichBox, approvals, exposure, foreground, processes, prompt, terminal, variable};
 
 #[derive(Debug, Args)]
 struct Options {
@@ -94,6 +98,10 @@ pub struct Run {
     #[command(flatten)]
     options: Options,
 
+    /// Run this coding agent in the project's own box for it, which is kept; CMD is then its arguments
+    #[arg(long, ignore_case = true, value_parser = clap::builder::PossibleValuesParser::new(Agent::ALL.iter().map(|agent| agent.name)))]
+    agent: Option<String>,
+
     /// The command [default: a shell]
     #[arg(trailing_var_arg = true, value_name = "CMD")]
     command: Vec<OsString>,
@@ -102,6 +110,9 @@ pub struct Run {
 impl Run {
     pub fn run(self, client: &Client) -> Status {
         let options = self.options.into();
+        if let Some(agent) = self.agent.and_then(|name| Agent::find(&name.to_lowercase())) {
+            return run_agent(client, agent, &options, self.command);
+        }
         let sandbox = client.transient(&options)?;
         announce(client, &sandbox, &options, Format { json: false })?;
         let exit = foreground::interact(client, &sandbox, sandbox.shell().args(self.command));
@@ -112,6 +123,37 @@ impl Run {
         }
         Ok(exit?.code())
     }
+}
+
+/// On a terminal the agent is detached, so that it outlives the window and the daemon.
+fn run_agent(
+    client: &Client,
+    agent: &'static Agent,
+    options: &BoxOptions,
+    arguments: Vec<OsString>,
+) -> Status {
+    let AgentBox { sandbox, running, command, left_out } = client.agent_box(agent, options.clone())?;
+    announce(client, &sandbox, options, Format { json: false })?;
+    left_out.iter().for_each(|path| output::remark(format_args!("left out {path}, which may hold a login")));
+    if !(io::stdin().is_terminal() && io::stdout().is_terminal()) {
+        return Ok(foreground::interact(client, &sandbox, command.args(arguments))?.code());
+    }
+    let name = sandbox.info()?.name;
+    let id = match running {
+        Some(_) if !arguments.is_empty() => {
+            return Err(Error::usage(format_args!(
+                "{} is running in {name}; leave out the arguments to rejoin it",
+                agent.name
+            )));
+        }
+        Some(id) => id,
+        None => terminal::like_ours(command).args(arguments).stdin(boxlink::Stdio::Inherit).detach()?,
+    };
+    output::remark(format_args!(
+        "{} is in box {name}; Ctrl-\\ leaves it running, and this command rejoins it",
+        agent.name
+    ));
+    processes::Attach::join(&sandbox, id, || approvals::ring_for(client, name))
 }
 
 #[derive(Debug, Args)]
@@ -148,6 +190,9 @@ pub struct Connect {
     host_key: Vec<String>,
 
     #[command(flatten)]
+    expose: exposure::Expose,
+
+    #[command(flatten)]
     options: Options,
 
     #[command(flatten)]
@@ -156,10 +201,13 @@ pub struct Connect {
 
 impl Connect {
     pub fn run(self, client: &Client) -> Status {
-        let options = self.options.into();
+        let (options, exposure) = (self.options.into(), self.expose.confirm()?);
         loop {
             let error = match client.connect(&self.name, &self.address, &options) {
-                Ok(sandbox) => return announce(client, &sandbox, &options, self.format),
+                Ok(sandbox) => {
+                    exposure.map_or(Ok(()), |exposure| exposure.apply(&sandbox))?;
+                    return announce(client, &sandbox, &options, self.format);
+                }
                 Err(error) => error,
             };
             let Some(host) = error.unknown_host() else { return Err(error) };
@@ -240,7 +288,12 @@ impl List {
                 info.address.clone(),
                 info.github.to_string(),
                 info.ssh_agent.to_string(),
-                detail.unwrap_or_default(),
+                info.holds
+                    .iter()
+                    .map(|held| format!("HOLDS {held}"))
+                    .chain(detail)
+                    .collect::<Vec<_>>()
+                    .join("; "),
             ]
         });
         self.format

@@ -7,6 +7,7 @@ mod config;
 mod cp;
 mod daemon;
 mod exec;
+mod exposure;
 mod foreground;
 mod forward;
 mod git;
@@ -72,6 +73,8 @@ pub enum Cli {
     SshConfig(ssh_config::SshConfig),
     #[command(hide = true)]
     SshProxy(ssh_config::SshProxy),
+    #[command(hide = true)]
+    Supervise,
     /// Show the tools that boxlink looks after in a box
     Tools(tools::Tools),
     /// Choose what boxes get of your GitHub and ssh-agent access, and confirm that it works
@@ -111,6 +114,9 @@ impl Cli {
             Self::Forward(command) => command.run(client),
             Self::SshConfig(command) => command.run(client),
             Self::SshProxy(command) => command.run(client),
+            Self::Supervise => {
+                crate::daemon::supervisor::run().map(|()| 0).map_err(boxlink::Error::cannot("supervise"))
+            }
             Self::Tools(command) => command.run(client),
             Self::Access(command) => command.run(client),
             Self::Approvals(command) => command.run(client),

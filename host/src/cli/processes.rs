@@ -73,12 +73,17 @@ pub struct Attach {
 
 impl Attach {
     pub fn run(self, client: &Client) -> Status {
-        let (sandbox, id) = (self.process.which.find(client)?, self.process.id);
+        Self::join(&self.process.which.find(client)?, self.process.id, || ())
+    }
+
+    /// `once_entered` may start threads, which then leave our signals alone.
+    pub fn join(sandbox: &boxlink::Sandbox, id: ProcessId, once_entered: impl FnOnce()) -> Status {
         let process =
             sandbox.processes()?.into_iter().find(|process| process.id == id && process.exit.is_none());
         let (on_terminal, takes_input) =
             process.map_or((false, false), |process| (process.terminal, process.stdin));
         let foreground = Foreground::visit(on_terminal)?;
+        once_entered();
         let attach =
             |stdin| sandbox.attach(id, boxlink::Attach::Interact, Streams { stdin, ..Streams::default() });
         let exit = if on_terminal && io::stdin().is_terminal() {

@@ -1,5 +1,6 @@
 //! The calls that are not about one box.
 
+mod agent;
 mod approvals;
 mod child;
 mod command;
@@ -14,6 +15,7 @@ mod sync;
 use std::env;
 use std::path::PathBuf;
 
+pub use self::agent::AgentBox;
 pub use self::approvals::Watch;
 pub use self::child::{Child, Controller, Output};
 pub use self::command::Command;

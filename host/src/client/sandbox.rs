@@ -38,6 +38,11 @@ impl Sandbox {
         self.client.call(Call::Box(self.selector(), call), descriptors)
     }
 
+    /// Leaves a credential in an adopted box, where none of the host's rules apply to it. `None` takes it back.
+    pub fn expose(&self, exposure: Option<crate::Exposure>) -> Result<()> {
+        self.call(BoxCall::Expose(exposure), &[])?.receive()
+    }
+
     /// Its name and state.
     pub fn info(&self) -> Result<BoxInfo> {
         self.call(BoxCall::Info, &[])?.receive()

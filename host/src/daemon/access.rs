@@ -2,8 +2,8 @@
 
 use boxlink::approvals::{Access, Grant};
 use boxlink::rpc::Surroundings;
-use boxlink::settings::{AgentAccess, Credentials, GithubAccess, Settings};
-use boxlink::{Error, ErrorKind, Repository, Result};
+use boxlink::settings::{AgentAccess, Credentials, GithubAccess, KeySource, Settings};
+use boxlink::{Error, ErrorKind, Exposure, Repository, Result};
 use boxlink_protocol::os::OsBytes;
 
 use super::boxes::{Managed, Registry};
@@ -51,7 +51,7 @@ impl Managed {
     }
 
     pub async fn forge_token(&self, settings: &Settings, forge: &Forge) -> Result<Secret> {
-        let source = Source::for_forge(settings, forge, Some(self.id()))
+        let source = Source::for_forge(settings, forge, Some(self.id()), &self.standing(settings).project)
             .map_err(|error| Error::new(ErrorKind::Denied, error))?;
         let surroundings = self.record().surroundings.clone();
         let secret = self.secret(&source, &surroundings, &forge.web.to_string()).await?;
@@ -64,7 +64,12 @@ impl Managed {
     /// A box that has no network always gets GitHub's, so that a grant reaches the shells that are open.
     pub fn placeholders(&self) -> Vec<(OsBytes, OsBytes)> {
         let (settings, id) = (self.context.config.last_valid(&self.name), self.id());
-        let github = (self.record().is_owned() || settings.github_access != GithubAccess::Off)
+        let (owned, exposure) = {
+            let record = self.record();
+            (record.is_owned(), record.exposure.clone())
+        };
+        let holds_token = matches!(exposure, Some(Exposure::Token | Exposure::Lease));
+        let github = (!holds_token && (owned || settings.github_access != GithubAccess::Off))
             .then_some(["GH_TOKEN", "GITHUB_TOKEN"]);
         let enterprise = github.filter(|_| !settings.github_hosts.is_empty()).map(|_| "GH_ENTERPRISE_TOKEN");
         let forges =
@@ -86,7 +91,10 @@ impl Managed {
 pub async fn check(registry: &Registry, scope: Option<&Managed>, caller: &Surroundings) -> Result<Access> {
     let context = &registry.context;
     let settings = context.config.file()?.resolve(scope.map(|sandbox| &sandbox.name));
-    let (owner, fresh) = (scope.map(Managed::id), Cache::default());
+    let (owner, empty) = (scope.map(Managed::id), Cache::default());
+    let fresh = scope.map_or(&empty, |sandbox| &sandbox.proxy.credentials);
+    fresh.clear().await;
+    let project = scope.map_or(settings.repositories.clone(), |sandbox| sandbox.standing(&settings).project);
     let surroundings = scope.map_or(caller.clone(), |sandbox| sandbox.record().surroundings.clone());
     let mut access = Access {
         github: settings.github_access,
@@ -100,11 +108,21 @@ pub async fn check(registry: &Registry, scope: Option<&Managed>, caller: &Surrou
         .iter()
         .filter(|_| settings.github_access != GithubAccess::Off && settings.credentials != Credentials::Off)
     {
+        let is_app = settings.credentials == Credentials::App;
+        if is_app && !project.is_empty() && project.iter().all(|repository| repository.host != forge.web.name)
+        {
+            continue;
+        }
         let account = async {
+            if is_app {
+                let minted =
+                    fresh.get(&Source::for_forge(&settings, forge, owner, &project)?, &surroundings).await;
+                return minted.map(|_| "the App minted a token for the project".into());
+            }
             account(
                 context,
                 forge,
-                &fresh.get(&Source::for_forge(&settings, forge, owner)?, &surroundings).await?,
+                &fresh.get(&Source::for_forge(&settings, forge, owner, &project)?, &surroundings).await?,
             )
             .await
         };
@@ -152,6 +170,19 @@ pub async fn store_key(
     }
     let secret =
         Secret::new(secret).map_err(|error| Error::usage(format_args!("that is not a key: {error}")))?;
+    let is_given = |sandbox: &&Managed| {
+        registry
+            .context
+            .config
+            .last_valid(&sandbox.name)
+            .keys
+            .get(name)
+            .is_some_and(|key| key.source == KeySource::Given)
+    };
+    if let Some(sandbox) = scope.filter(is_given) {
+        sandbox.proxy.credentials.give(name, secret).await;
+        return Ok(());
+    }
     let account = credentials::account(name, scope.map(Managed::id));
     scope.map_or(Ok(()), |sandbox| {
         sandbox.amend(|record| _ = record.keychain_accounts.insert(account.clone()))

@@ -3,37 +3,48 @@
 use std::fmt::Write as _;
 use std::time::Duration;
 
-use boxlink::settings::{AgentAccess, Asking, GithubAccess, Key, Settings};
-use boxlink::{Result, ToolState};
+use boxlink::settings::{AgentAccess, Asking, GithubAccess, HostAccess, Key, Settings};
+use boxlink::{Error, Exposure, Result, ToolState};
 use boxlink_protocol::message::HostRequest;
-use boxlink_protocol::message::access::Briefing;
+use boxlink_protocol::message::access::{Briefing, Held};
 use boxlink_protocol::session::Session;
 
 use super::boxes::Managed;
 use super::policy::forges::Forge;
 use super::workspace::git::{Git, quoted};
-use super::{blocking, proxy};
+use super::{blocking, exposure, proxy};
 
 /// How long a command that changes a box's access waits for the box to have heard.
 const PATIENCE: Duration = Duration::from_secs(2);
 
 /// Briefs the box if its link is up. If not, its next session starts with this.
 pub async fn update(sandbox: &Managed) {
-    if let Some((session, _)) = sandbox.link.current() {
-        // A guest that does not take it has only itself to go without.
-        let _ = tokio::time::timeout(PATIENCE, send(sandbox, &session)).await;
-    }
+    // A guest that does not take it has only itself to go without.
+    let _ = deliver(sandbox).await;
 }
 
-async fn send(sandbox: &Managed, session: &Session) -> Result<()> {
+pub async fn deliver(sandbox: &Managed) -> Result<()> {
+    let unreached = || Error::failed(format_args!("box {} cannot be reached", sandbox.name));
     // In turn, so that an older briefing cannot arrive after a newer one.
     let _turn = sandbox.briefing.lock().await;
+    let (session, _) = sandbox.link.current().ok_or_else(unreached)?;
+    let held = exposure::held(sandbox).await;
+    tokio::time::timeout(PATIENCE, send(sandbox, &session, held)).await.map_err(|_| unreached())?
+}
+
+async fn send(sandbox: &Managed, session: &Session, held: Held) -> Result<()> {
+    let exposure = sandbox.record().exposure.clone();
+    let holds_token = matches!(exposure, Some(Exposure::Token | Exposure::Lease));
     let settings = sandbox.context.config.settings(&sandbox.name)?;
-    let (granted, certified) =
-        (settings.github_access != GithubAccess::Off, proxy::credential_hosts(&settings, true));
+    let (granted, certified) = (
+        settings.github_access != GithubAccess::Off && !holds_token,
+        proxy::credential_hosts(&settings, true),
+    );
     let git = Git::new("/", &sandbox.record().surroundings);
-    let (signs, commits) =
-        (settings.ssh_agent != AgentAccess::Off, settings.github_access == GithubAccess::Push);
+    let (signs, commits) = (
+        settings.ssh_agent != AgentAccess::Off,
+        settings.github_access == GithubAccess::Push || exposure.is_some(),
+    );
     let briefing = Briefing {
         authority: sandbox.proxy.authority.certificate(&sandbox.folder(), &certified)?,
         credential_hosts: proxy::credential_hosts(&settings, granted)
@@ -46,7 +57,8 @@ async fn send(sandbox: &Managed, session: &Session) -> Result<()> {
             .map(|forge| forge.web.name)
             .chain(["ssh.github.com".into()])
             .collect(),
-        forges_granted: granted || settings.ssh_agent == AgentAccess::On,
+        forges_granted: exposure.is_none() && (granted || settings.ssh_agent == AgentAccess::On),
+        held,
         git_config: if signs || commits {
             blocking(move || Ok(git_config(&git, signs))).await?
         } else {
@@ -97,7 +109,7 @@ pub fn status(sandbox: &Managed) -> String {
     let listed =
         |key| Key::find(key).map(|key| file.lookup(Some(name), &key).0.join(", ")).unwrap_or_default();
     let mut text = format!(
-        "# You are in the box `{name}`\n\nIt holds no keys or tokens. git, gh and ssh work as usual, and the host decides what they may do.\n\n"
+        "# You are in the box `{name}`\n\ngit, gh and ssh work as usual. The keys and tokens are on the host, which decides what they may do.\n\n"
     );
     let mut say = |line: String| _ = writeln!(text, "- {line}");
     if let Some(stored) = &sandbox.record().workspace {
@@ -107,7 +119,17 @@ pub fn status(sandbox: &Managed) -> String {
             name.branch()
         ));
     }
-    say(github(sandbox, &settings));
+    let exposure = sandbox.record().exposure.clone();
+    say(exposure.map_or_else(
+        || github(sandbox, &settings),
+        |_| "GitHub: this box has a credential of its own, so it can push while the host is away.".into(),
+    ));
+    say(match sandbox.host_access() {
+        HostAccess::Off => "The host's commands and files: off.".into(),
+        access => format!(
+            "The host's commands and files ({access}): `boxlink-ctl run --reason TEXT -- CMD...`, `boxlink-ctl cp host:PATH` and `boxlink-ctl cp FILE host:PATH`."
+        ),
+    });
     say(match settings.ssh_agent {
         AgentAccess::Off => "ssh-agent: off.".into(),
         AgentAccess::Sign => "ssh-agent: signs git commits and tags, and nothing else.".into(),

@@ -100,6 +100,12 @@ async fn dispatch_to_box(
         }
         BoxCall::Copy { transfer, progress } => copy::run(&sandbox, transfer, progress, peer).await?,
         BoxCall::Sync(subject, caller) => sync::serve(registry, &sandbox, subject, &caller, peer).await?,
+        BoxCall::Equip(name, caller) => {
+            let agent =
+                boxlink::Agent::find(&name).ok_or_else(|| boxlink::Error::usage("there is no such agent"))?;
+            peer.to.send(sync::equip(&sandbox, agent, &caller).await).await;
+        }
+        BoxCall::Expose(exposure) => peer.to.send(super::exposure::set(&sandbox, exposure).await).await,
         BoxCall::Undo(direction) => peer.to.send(sync::undo(&sandbox, direction).await).await,
         BoxCall::Fetch => {
             let Ready { checkout, mirror, .. } = workspace::ready(&sandbox)?;

@@ -3,12 +3,12 @@
 use boxlink::{Error, Result};
 use boxlink_protocol::frame::Lane;
 use boxlink_protocol::message::control::{Answer, Call};
-use boxlink_protocol::session::{Sender, Stream};
+use boxlink_protocol::session::{Receiver, Sender, Stream};
 
 use super::approvals::Caller;
 use super::boxes::Managed;
 use super::workspace::landing;
-use super::{briefing, git_ssh};
+use super::{briefing, git_ssh, host_access};
 
 pub async fn serve(sandbox: &Managed, stream: &Stream, caller: Caller) {
     let serve = async {
@@ -25,6 +25,13 @@ pub async fn serve(sandbox: &Managed, stream: &Stream, caller: Caller) {
                 )
                 .await
             }
+            Ok(Call::Run(command)) => {
+                until_left(&mut from, host_access::run(sandbox, &caller, command, &mut to)).await
+            }
+            Ok(Call::Get { paths }) => {
+                until_left(&mut from, host_access::get(sandbox, &caller, paths, &mut to)).await
+            }
+            Ok(Call::Put { destination }) => host_access::put(sandbox, &caller, destination, &mut from).await,
             Err(_) => Err(Error::failed("the host does not know this call")),
         };
         if let Err(error) = &outcome {
@@ -40,6 +47,14 @@ pub async fn serve(sandbox: &Managed, stream: &Stream, caller: Caller) {
         biased;
         _ = serve => {}
         () = stream.closed() => {}
+    }
+}
+
+/// These callers say nothing after their call, and keep their end open until they are answered.
+async fn until_left(from: &mut Receiver, work: impl Future<Output = Result<u8>>) -> Result<u8> {
+    tokio::select! {
+      outcome = work => outcome,
+      _ = from.receive() => Err(Error::failed("the caller left")),
     }
 }
 

@@ -61,7 +61,11 @@ impl Secret {
 
     /// The part of an `Authorization` header that follows `Basic`.
     pub fn basic(&self) -> String {
-        BASE64_STANDARD.encode(format!("{}:{}", self.user.as_deref().unwrap_or("x-access-token"), self.value))
+        BASE64_STANDARD.encode(format!("{}:{}", self.user(), self.value))
+    }
+
+    pub fn user(&self) -> &str {
+        self.user.as_deref().unwrap_or("x-access-token")
     }
 }
 
@@ -74,6 +78,9 @@ pub enum Source {
     /// With the forge or variable that it is run for.
     Command(String, String),
     File(std::path::PathBuf),
+    App(super::github_app::App),
+    /// With its variable.
+    Given(String),
 }
 
 /// The keychain's name for a secret: a box's own, or the user's.
@@ -86,12 +93,20 @@ impl Source {
         Self::Keychain(owner.map(|_| account(name, owner)).into_iter().chain([name.into()]).collect())
     }
 
-    pub fn for_forge(settings: &Settings, forge: &Forge, owner: Option<Token>) -> Result<Self> {
+    pub fn for_forge(
+        settings: &Settings,
+        forge: &Forge,
+        owner: Option<Token>,
+        project: &[boxlink::Repository],
+    ) -> Result<Self> {
         let host = forge.web.to_string();
         match (settings.credentials, &settings.credential_command) {
             (Credentials::Off, _) => Err(Error::failed("github.credentials is off")),
             (Credentials::Gh, _) if forge.flavour == Flavour::Other => Ok(Self::GitHelper(host)),
             (Credentials::Gh, _) => Ok(Self::Gh(host)),
+            (Credentials::App, _) => super::github_app::App::for_project(settings, forge, project)
+                .map(Self::App)
+                .map_err(Error::failed),
             (Credentials::Key, _) => Ok(Self::in_keychain(&host, owner)),
             // A command that does not look at which forge is meant prints GitHub's token, which must go nowhere else.
             (Credentials::Command, Some(script))
@@ -112,6 +127,7 @@ impl Source {
         match source {
             KeySource::Keychain => Self::in_keychain(variable, owner),
             KeySource::Command(script) => Self::Command(script.clone(), variable.into()),
+            KeySource::Given => Self::Given(variable.into()),
             KeySource::File(path) => Self::File(path.clone()),
         }
     }
@@ -121,6 +137,10 @@ impl Source {
         let run = async |argv: &[&str], input: &str| run(surroundings, argv, input, "").await;
         match self {
             Self::Gh(host) => Secret::new(&run(&["gh", "auth", "token", "--hostname", host], "").await?),
+            Self::App(app) => app.mint(&Default::default(), None).await,
+            Self::Given(_) => {
+                Err(io::Error::other("this daemon has not been given it; run `boxlink run --agent` again"))
+            }
             Self::File(path) => Secret::new(&std::fs::read_to_string(path)?),
             Self::Command(script, wanted) => {
                 Secret::new(&self::run(surroundings, &["sh", "-c", script], "", wanted).await?)
@@ -226,24 +246,30 @@ pub async fn erase(surroundings: &Surroundings, account: &str) {
 
 /// One box's secrets. Its lock also keeps a source from being run twice at once.
 #[derive(Default)]
-pub struct Cache(Mutex<HashMap<Source, (Instant, Result<Secret>)>>);
+pub struct Cache(Mutex<HashMap<Source, (Option<Instant>, Result<Secret>)>>);
 
 impl Cache {
     pub async fn get(&self, source: &Source, surroundings: &Surroundings) -> Result<Secret> {
         let mut known = self.0.lock().await;
-        known.retain(|_, (expires, _)| Instant::now() < *expires);
+        known.retain(|_, (expires, _)| expires.is_none_or(|expires| Instant::now() < expires));
         if let Some((_, secret)) = known.get(source) {
             return secret.clone();
         }
         let secret = source.read(surroundings).await.map_err(|error| Error::failed(os::reason(&error)));
         known.insert(
             source.clone(),
-            (Instant::now() + if secret.is_ok() { KEPT_FOR } else { FAILURE_KEPT_FOR }, secret.clone()),
+            (Some(Instant::now() + if secret.is_ok() { KEPT_FOR } else { FAILURE_KEPT_FOR }), secret.clone()),
         );
         secret
     }
 
+    /// Keeps a secret that cannot be read again, for as long as the daemon runs.
+    pub async fn give(&self, variable: &str, secret: Secret) {
+        self.0.lock().await.insert(Source::Given(variable.into()), (None, Ok(secret)));
+    }
+
+    /// Forgets all that can be read again.
     pub async fn clear(&self) {
-        self.0.lock().await.clear();
+        self.0.lock().await.retain(|_, (expires, _)| expires.is_none());
     }
 }

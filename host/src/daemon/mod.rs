@@ -11,9 +11,12 @@ mod control;
 mod copy;
 mod credentials;
 mod exec;
+mod exposure;
 mod forward;
 mod git_ssh;
+mod github_app;
 mod guest_binary;
+mod host_access;
 mod known_hosts;
 mod peer;
 mod pkt_line;
@@ -40,6 +43,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use self::boxes::Registry;
 use self::config::Config;
+pub use self::host_access::supervisor;
 use self::quota::Quota;
 
 /// What every part of the daemon may use.

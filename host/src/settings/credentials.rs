@@ -21,6 +21,8 @@ pub enum Credentials {
     Key,
     /// What github.command prints
     Command,
+    /// A GitHub App's, for the project's repository alone
+    App,
     /// There is none
     Off,
 }
@@ -57,7 +59,7 @@ pub struct ApiKey {
     pub source: KeySource,
 }
 
-/// `key`, `command:COMMAND` or `file:PATH`.
+/// `key`, `given`, `command:COMMAND` or `file:PATH`.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 #[allow(missing_docs)]
 pub enum KeySource {
@@ -65,6 +67,8 @@ pub enum KeySource {
     Keychain,
     Command(String),
     File(PathBuf),
+    /// Handed to the daemon, which keeps it only in memory.
+    Given,
 }
 
 impl FromStr for KeySource {
@@ -73,9 +77,10 @@ impl FromStr for KeySource {
     fn from_str(text: &str) -> Result<Self, String> {
         match text.split_once(':') {
             None if text.eq_ignore_ascii_case("key") => Ok(Self::Keychain),
+            None if text.eq_ignore_ascii_case("given") => Ok(Self::Given),
             Some(("command", command)) => Ok(Self::Command(command.trim().into())),
             Some(("file", path)) => super::values::path(path.trim()).map(Self::File),
-            _ => Err("expected key, command:COMMAND or file:PATH".into()),
+            _ => Err("expected key, given, command:COMMAND or file:PATH".into()),
         }
     }
 }

@@ -18,7 +18,7 @@ pub use self::credentials::{ApiKey, Asking, Credentials, KeySource};
 pub use self::file::SettingsFile;
 pub use self::keys::Key;
 pub use self::network::{Endpoint, NetRule};
-pub use self::values::{AgentAccess, GithubAccess, KeyFingerprint, SshHost, parse_duration};
+pub use self::values::{AgentAccess, GithubAccess, HostAccess, KeyFingerprint, SshHost, parse_duration};
 
 /// Every setting, as it applies to one box.
 #[doc(hidden)]
@@ -48,6 +48,10 @@ pub struct Settings {
     pub notify: Option<String>,
     pub approval_timeout: Duration,
     pub land_limit: u64,
+    pub host_access: HostAccess,
+    pub host_projects: Vec<(PathBuf, HostAccess)>,
+    pub app_id: Option<String>,
+    pub app_key: Option<PathBuf>,
     pub guest_dir: Option<PathBuf>,
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::Settings;
 use super::credentials::{named_server, repository};
-use super::values::{choice, mebibytes, parse_duration, path, url};
+use super::values::{choice, mebibytes, parse_duration, path, project_access, url};
 
 type Parsed = Result<(), String>;
 
@@ -87,6 +87,21 @@ pub const ROWS: &[Row] = &[
         store: Store::One(|all, text| choice(text).map(|value| all.github_access = value)),
     },
     Row {
+        name: "github.app_id",
+        help: "a GitHub App's id or client id, for leases and github.credentials = app",
+        default: &[],
+        store: Store::One(|all, text| {
+            all.app_id = Some(text.into());
+            Ok(())
+        }),
+    },
+    Row {
+        name: "github.app_key",
+        help: "the file that holds that App's private key",
+        default: &[],
+        store: Store::One(|all, text| path(text).map(|value| all.app_key = Some(value))),
+    },
+    Row {
         name: "github.command",
         help: "a command that prints the token, for github.credentials = command",
         default: &[],
@@ -94,7 +109,7 @@ pub const ROWS: &[Row] = &[
     },
     Row {
         name: "github.credentials",
-        help: "where tokens come from: gh, key (the keychain), command or off",
+        help: "where tokens come from: gh, key (the keychain), command, app or off",
         default: &["gh"],
         store: Store::One(|all, text| choice(text).map(|value| all.credentials = value)),
     },
@@ -115,6 +130,18 @@ pub const ROWS: &[Row] = &[
         help: "the folder that holds boxlink-guest, if it is not beside boxlink",
         default: &[],
         store: Store::One(|all, text| path(text).map(|value| all.guest_dir = Some(value))),
+    },
+    Row {
+        name: "host.access",
+        help: "whether a box may run commands and copy files on the host: off, ask or always",
+        default: &["off"],
+        store: Store::One(|all, text| choice(text).map(|value| all.host_access = value)),
+    },
+    Row {
+        name: "host.projects",
+        help: "host.access for the boxes of a project, each as FOLDER=ACCESS",
+        default: &[],
+        store: Store::List(|all, items| each(items, project_access).map(|value| all.host_projects = value)),
     },
     Row {
         name: "image.engine",

@@ -38,6 +38,29 @@ pub enum AgentAccess {
     On,
 }
 
+/// Whether a box may run commands on the host, and copy files from and to it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]
+#[serde(rename_all = "lowercase")]
+#[allow(missing_docs)]
+pub enum HostAccess {
+    #[default]
+    Off,
+    Ask,
+    Always,
+}
+
+impl fmt::Display for HostAccess {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// `FOLDER=ACCESS`.
+pub fn project_access(text: &str) -> Result<(PathBuf, HostAccess), String> {
+    let (folder, access) = text.rsplit_once('=').ok_or("expected FOLDER=off, FOLDER=ask or FOLDER=always")?;
+    Ok((path(folder.trim())?, choice(access.trim())?))
+}
+
 impl fmt::Display for GithubAccess {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)

@@ -1,4 +1,4 @@
-//! What a box needs in order to use the host's access. None of it is a secret.
+//! What a box needs in order to use the host's access. None of it is a secret, but for [`Held`].
 
 use serde::{Deserialize, Serialize};
 
@@ -21,6 +21,33 @@ pub struct Briefing {
     pub git_config: String,
     /// What the box may do, for whoever works in it.
     pub status: String,
+    /// The credential that the user chose to leave in the box.
+    pub held: Held,
+}
+
+/// A credential that a box holds itself.
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[allow(missing_docs)]
+pub enum Held {
+    /// Whatever it holds now.
+    #[default]
+    Unchanged,
+    Nothing,
+    Token {
+        server: String,
+        user: String,
+        token: String,
+    },
+    Key {
+        key: String,
+        known_hosts: String,
+    },
+}
+
+impl std::fmt::Debug for Held {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Held")
+    }
 }
 
 /// A line for the program that opened a stream, from the host, on that stream's control lane.

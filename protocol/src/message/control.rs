@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::codec::Message;
 use crate::os::OsBytes;
+use crate::parcel::Piece;
 
 /// What the box asks for.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -15,6 +16,30 @@ pub enum Call {
     /// Run a git service of a forge, as `ssh HOST COMMAND` would. Its input follows the call, raw.
     #[allow(missing_docs)]
     GitSsh { host: String, command: String, version_2: bool },
+    /// Run a command on the host.
+    Run(HostCommand),
+    /// Send these files of the host's.
+    #[allow(missing_docs)]
+    Get { paths: Vec<OsBytes> },
+    /// Take the [`Piece`]s that follow the call.
+    #[allow(missing_docs)]
+    Put { destination: OsBytes },
+}
+
+/// What a caller is told of a host command that was cut short.
+pub const PARTLY: &str = "the command may have run in part";
+
+/// A command for the host. It is text, so that what the user is shown is all of it.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct HostCommand {
+    /// The program and its arguments.
+    pub argv: Vec<String>,
+    /// Where to run it, from the top of the project.
+    pub folder: OsBytes,
+    /// How long it may take.
+    pub seconds: Option<u64>,
+    /// Why the box wants it.
+    pub reason: String,
 }
 
 /// What the caller is to show and do.
@@ -25,6 +50,7 @@ pub enum Answer {
     Stderr(OsBytes),
     /// Comes last.
     Exit(u8),
+    Piece(Piece),
 }
 
 impl Message for Call {

@@ -2,9 +2,13 @@
 
 mod api;
 mod approvals;
+mod coding_agent;
 mod git;
+mod host_commands;
+mod host_files;
 mod interop;
 mod network;
+mod unattended;
 
 use boxlink_tests::forge::{TOKEN, reversed_token};
 use boxlink_tests::{Host, Ran};

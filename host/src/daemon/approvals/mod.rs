@@ -82,7 +82,8 @@ pub fn rule(sandbox: &Managed, ask: &Ask, door: Door) -> std::result::Result<Rul
     let name = &sandbox.name;
     let unreadable =
         |_| ("settings", denied("the host's settings have a mistake; `boxlink config list` there names it"));
-    let settings = sandbox.context.config.settings(name).map_err(unreadable)?;
+    let mut settings = sandbox.context.config.settings(name).map_err(unreadable)?;
+    settings.host_access = sandbox.host_access();
     let (project, grants) = (sandbox.standing(&settings).project, sandbox.grants());
     let (mut allowed_by, mut asked_by, mut open) = (String::new(), "", Vec::new());
     for need in &ask.needs {
@@ -91,6 +92,15 @@ pub fn rule(sandbox: &Managed, ask: &Ask, door: Door) -> std::result::Result<Rul
             policy::decide(need, door, &settings, &project),
             grants.iter().find(|grant| grant.covers == words),
         ) {
+            (Verdict::Deny(rule @ policy::HOST_ACCESS, _), _) => {
+                let mend = format!("boxlink config set --box {name} host.access ask");
+                return Err((
+                    rule,
+                    denied(format_args!(
+                        "this box's host access is off; to allow this, run on the host: {mend}"
+                    )),
+                ));
+            }
             (Verdict::Deny(rule, None), _) => {
                 return Err((rule, denied(format_args!("a box may never {}", need.kind.words()))));
             }
@@ -188,6 +198,7 @@ async fn consult(
         "approvals.ask" => "approvals.ask is set to always".into(),
         "ssh.agent" => "the box has your ssh-agent, but no GitHub access".into(),
         "net.allow" => "it is not in net.allow".into(),
+        policy::HOST_ACCESS => "it acts on the host, with your own rights".into(),
         _ => format!("a box needs your approval to {}", covers.join(", and to ")),
     };
     let (action, details) =

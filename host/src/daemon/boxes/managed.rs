@@ -22,7 +22,9 @@ use crate::daemon::forward::Forwards;
 use crate::daemon::transport::Unreached;
 use crate::daemon::transport::container::Cli;
 use crate::daemon::workspace::landing::{self, Landing};
-use crate::daemon::{Context, briefing, credentials, lock, proxy, stored, tools, workspace};
+use crate::daemon::{
+    Context, briefing, credentials, exposure, host_access, lock, proxy, stored, tools, workspace,
+};
 
 /// How long an adopted box gets to take its tools out when it is removed, without and with force.
 const TIDY_PATIENCE: Duration = Duration::from_secs(60);
@@ -38,6 +40,8 @@ pub struct Managed {
     /// Held from the planning of a sync to its end.
     pub syncing: tokio::sync::Mutex<()>,
     pub proxy: proxy::State,
+    pub copies: host_access::Copies,
+    pub leases: exposure::Leases,
     /// Held while the box is briefed.
     pub briefing: tokio::sync::Mutex<()>,
     me: Weak<Self>,
@@ -66,6 +70,8 @@ impl Managed {
             syncing: Default::default(),
             proxy: proxy::State::default(),
             briefing: Default::default(),
+            copies: Default::default(),
+            leases: Default::default(),
             me: me.clone(),
             record: Mutex::new(record),
             life: tokio::sync::Mutex::new(Life::Exists),
@@ -131,6 +137,7 @@ impl Managed {
             branch: record.workspace.as_ref().map(|stored| stored.checkout.branch.clone()),
             github: settings.github_access,
             ssh_agent: settings.ssh_agent,
+            holds: record.exposure.clone(),
         }
     }
 
@@ -300,6 +307,16 @@ impl Managed {
     pub async fn destroy(&self, force: bool) -> Result<Option<Vec<String>>> {
         let Ok(mut life) = self.alive().await else { return Ok(None) };
         let record = self.record().clone();
+        if record.exposure.is_some()
+            && let Err(error) = exposure::set(self, None).await
+            && !force
+        {
+            self.amend(|now| now.exposure.clone_from(&record.exposure))?;
+            return Err(Error::failed(format_args!(
+                "box {0} still holds a credential ({error}); `boxlink rm -f {0}` forgets it anyway",
+                self.name
+            )));
+        }
         if !record.is_owned() {
             let _ = timeout(if force { TIDY_BRIEFLY } else { TIDY_PATIENCE }, self.leave_as_found()).await;
         }

@@ -24,6 +24,7 @@ use tokio::task::JoinSet;
 
 pub use self::link::CloseOnDrop;
 pub use self::managed::Managed;
+pub use self::mounts::resolved;
 use self::record::{Kind, Record};
 use super::{Context, blocking, briefing, forward, lock, stored, warn, workspace};
 

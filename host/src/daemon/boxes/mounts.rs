@@ -8,7 +8,7 @@ use super::record::Record;
 use crate::daemon::{Context, guest_binary};
 
 /// `path` with the links resolved in as much of it as exists.
-fn resolved(path: &Path) -> PathBuf {
+pub fn resolved(path: &Path) -> PathBuf {
     let real = |above: &Path| Some(above.canonicalize().ok()?.join(path.strip_prefix(above).ok()?));
     path.ancestors().find_map(real).unwrap_or_else(|| path.into())
 }

@@ -29,6 +29,10 @@ pub struct Record {
     /// Those of the command that said how to reach the box.
     pub surroundings: Surroundings,
     pub forwards: BTreeSet<Forward>,
+    /// The credential that the user left in it.
+    pub exposure: Option<boxlink::Exposure>,
+    /// The coding agent that it was made ready for.
+    pub agent: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -61,6 +65,8 @@ impl Record {
             transient,
             surroundings,
             forwards: BTreeSet::new(),
+            exposure: None,
+            agent: None,
         }
     }
 

@@ -7,7 +7,7 @@ pub mod refs;
 pub mod rest;
 
 use boxlink::Repository;
-use boxlink::settings::{AgentAccess, Asking, GithubAccess, Settings};
+use boxlink::settings::{AgentAccess, Asking, GithubAccess, HostAccess, Settings};
 
 /// What a box is trying to do, as far as it matters to the user.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -36,6 +36,11 @@ pub enum Kind {
     Credential,
     ForgeLogin,
     Network,
+    /// Reading the project's ordinary files on the host, or adding new ones.
+    HostProject,
+    HostRead,
+    HostWrite,
+    HostRun,
 }
 
 impl Kind {
@@ -77,6 +82,10 @@ impl Kind {
             Self::Credential => "get or add a credential",
             Self::ForgeLogin => "log in by SSH, which can push anywhere",
             Self::Network => "connect",
+            Self::HostProject => "copy the project's ordinary files",
+            Self::HostRead => "read",
+            Self::HostWrite => "write",
+            Self::HostRun => "run on the host",
         }
     }
 }
@@ -125,6 +134,7 @@ pub enum Verdict {
     Deny(&'static str, Option<GithubAccess>),
 }
 
+pub const HOST_ACCESS: &str = "host.access";
 const ACCESS: &str = "github.access";
 
 /// `project` is the repositories that are the project's.
@@ -132,6 +142,13 @@ pub fn decide(need: &Need, door: Door, settings: &Settings, project: &[Repositor
     let by_agent = door == Door::Ssh && settings.ssh_agent == AgentAccess::On;
     match (need.kind, settings.github_access, settings.asking) {
         (Kind::Credential, ..) => Verdict::Deny("always", None),
+        (Kind::HostProject | Kind::HostRead | Kind::HostWrite | Kind::HostRun, ..) => {
+            match settings.host_access {
+                HostAccess::Off => Verdict::Deny(HOST_ACCESS, None),
+                HostAccess::Ask if need.kind != Kind::HostProject => Verdict::Ask(HOST_ACCESS),
+                _ => Verdict::Allow(HOST_ACCESS),
+            }
+        }
         (Kind::ForgeLogin, ..) => Verdict::Ask("always"),
         (Kind::Network, ..) => Verdict::Ask("net.allow"),
         (Kind::Read, GithubAccess::Off, _) if by_agent => Verdict::Allow("ssh.agent"),

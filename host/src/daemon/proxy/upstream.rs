@@ -90,7 +90,7 @@ pub fn header_value(text: &str) -> Result<HeaderValue> {
 pub fn authorization(secret: &Secret, scheme: Scheme) -> Result<HeaderValue> {
     header_value(&match scheme {
         Scheme::Basic => format!("Basic {}", secret.basic()),
-        Scheme::Token => format!("token {}", secret.expose()),
+        Scheme::Token => format!("Bearer {}", secret.expose()),
     })
 }
 

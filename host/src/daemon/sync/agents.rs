@@ -12,7 +12,12 @@ use crate::daemon::boxes::Managed;
 use crate::daemon::workspace::secrets;
 
 /// The plan, and every setting of the box's that the host will then have too.
-pub async fn plan(agent: &Agent, inside: &InBox, host: &OnHost) -> Result<(Plan, Vec<(OsBytes, Version)>)> {
+pub async fn plan(
+    agent: &Agent,
+    sandbox: &Managed,
+    inside: &InBox,
+    host: &OnHost,
+) -> Result<(Plan, Vec<(OsBytes, Version)>)> {
     let among =
         |path: &OsBytes, starts: &[&str]| starts.iter().any(|start| path.as_path().starts_with(start));
     let listed = End::Box(inside).list(Scope::Paths(agent.settings.iter().map(Into::into).collect())).await?;
@@ -22,12 +27,16 @@ pub async fn plan(agent: &Agent, inside: &InBox, host: &OnHost) -> Result<(Plan,
     paths.dedup();
     let (here, there) =
         tokio::try_join!(End::Box(inside).inspect(paths.clone()), End::Host(host).inspect(paths.clone()))?;
+    let was_told = sandbox.record().agent.as_deref() == Some(agent.name);
     let (mut plan, mut shared) = (Plan::default(), Vec::new());
     for ((path, here), there) in paths.into_iter().zip(here).zip(there) {
         let Some(version) = here.version() else { continue };
         let action = match (rules::objection(&path.0), there) {
             (Some(objection), _) => Action::Refuse(objection.into()),
             _ if secrets::by_name(&path.0) => Action::Skip("it looks like a login".into()),
+            _ if was_told && path.as_path() == agent.instructions => {
+                Action::Skip("it tells of the box".into())
+            }
             // A link could make the agent read any file of the host's into its prompt.
             _ if version.kind == Kind::Link => Action::Skip("it is a link".into()),
             (_, Seen::Present(theirs, _)) if theirs == version => {

@@ -2,6 +2,7 @@
 
 mod agents;
 mod end;
+mod equip;
 mod plan;
 pub mod rules;
 mod state;
@@ -18,6 +19,7 @@ use boxlink_protocol::sync::Seen;
 use boxlink_protocol::tree::MAX_PROBLEMS;
 
 use self::end::{End, InBox, OnHost};
+pub use self::equip::equip;
 use self::plan::{Plan, Survey};
 use self::state::{Agreed, Base, Exchange, Head, History};
 use super::blocking;
@@ -121,7 +123,7 @@ pub async fn serve(
                 caller.home().ok_or_else(|| Error::failed("there is no home folder"))?.join(agent.folder),
             );
             let inside = InBox { session, root: agent.folder.into() };
-            let (mut plan, shared) = agents::plan(agent, &inside, &host).await?;
+            let (mut plan, shared) = agents::plan(agent, sandbox, &inside, &host).await?;
             if !agrees(peer, &mut plan).await {
                 return Ok(());
             }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use boxlink::settings::{AgentAccess, GithubAccess, Settings};
-use boxlink::{Error, Result, Tool, ToolState, ToolStatus, Tools, printable};
+use boxlink::{Error, Exposure, Result, Tool, ToolState, ToolStatus, Tools, printable};
 use boxlink_protocol::frame::Lane;
 use boxlink_protocol::message::tools::{Desired, Event, Supply, Want};
 use boxlink_protocol::message::{HostRequest, Reply};
@@ -113,11 +113,14 @@ impl Progress {
 /// Asks for a run if the settings now want something else. While they have a mistake, nothing is changed.
 fn follow_settings(sandbox: &Managed) -> Result<Option<(Session, Wish)>> {
     let Some((session, arch)) = sandbox.link.current() else { return Ok(None) };
-    let wish = Wish::of(
-        &sandbox.context.config.settings(&sandbox.name)?,
-        &arch,
-        sandbox.record().workspace.is_some(),
-    );
+    let (mut settings, exposure) =
+        (sandbox.context.config.settings(&sandbox.name)?, sandbox.record().exposure.clone());
+    // A credential of the box's own needs the same tools as one that is lent.
+    if matches!(exposure, Some(Exposure::Token | Exposure::Lease)) {
+        settings.github_access = GithubAccess::Push;
+    }
+    let mut wish = Wish::of(&settings, &arch, sandbox.record().workspace.is_some());
+    wish.ssh |= matches!(exposure, Some(Exposure::Key(_)));
     sandbox.tools.0.send_if_modified(|runs| {
         let changed = runs.wish.replace(wish.clone()).is_some_and(|old| old != wish);
         runs.requested += u64::from(changed);
@@ -141,9 +144,11 @@ pub async fn maintain(sandbox: Arc<Managed>) {
             let statuses = Tool::ALL.map(|tool| wish.explain(tool, &reported)).into();
             sandbox.tools.0.send_modify(|runs| (runs.completed, runs.statuses) = (requested, statuses));
         }
+        let has_lease = sandbox.record().exposure == Some(Exposure::Lease);
         tokio::select! {
             _ = runs.changed() => {}
             _ = settings.changed() => {}
+            () = tokio::time::sleep(super::exposure::CHECK_EVERY), if has_lease => {}
         }
     }
 }

@@ -70,10 +70,16 @@ pub fn by_name(path: &[u8]) -> bool {
 /// Judges the file at `path` below `top` by its name, and by whether it starts with a private key.
 pub fn is_secret(top: &Path, path: &[u8]) -> bool {
     let file = top.join(boxlink_protocol::os::OsBytes(path.into()).as_path());
-    let holds_key = || {
+    let starts_with_key = || {
         let mut start = Vec::new();
         File::open(&file).and_then(|file| file.take(SNIFF).read_to_end(&mut start)).is_ok()
-            && String::from_utf8_lossy(&start).contains(concat!("PRIVATE ", "KEY-----"))
+            && holds_key(&start)
     };
-    by_name(path) || (file.symlink_metadata().is_ok_and(|meta| meta.is_file()) && holds_key())
+    by_name(path) || (file.symlink_metadata().is_ok_and(|meta| meta.is_file()) && starts_with_key())
+}
+
+pub fn holds_key(bytes: &[u8]) -> bool {
+    [concat!("PRIVATE ", "KEY-----"), concat!("PRIVATE ", "KEY BLOCK-----")]
+        .iter()
+        .any(|mark| memchr::memmem::find(bytes, mark.as_bytes()).is_some())
 }

@@ -1,0 +1,75 @@
+//! Copies files of the host's to a box that asks for them.
+
+use std::cell::RefCell;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use boxlink::{Action, Error, Result};
+use boxlink_protocol::message::control::Answer;
+use boxlink_protocol::os::OsBytes;
+use boxlink_protocol::parcel::{self, Piece};
+use boxlink_protocol::session::Sender;
+
+use super::places::{self, Places};
+use super::spool::{Concern, Spool};
+use crate::daemon::approvals::{Ask, Caller, authorise, refuse};
+use crate::daemon::blocking;
+use crate::daemon::boxes::Managed;
+use crate::daemon::policy::{Door, Kind};
+use crate::daemon::workspace::secrets;
+
+const EVENT: &str = "host.get";
+
+pub async fn get(sandbox: &Managed, caller: &Caller, paths: Vec<OsBytes>, to: &mut Sender) -> Result<u8> {
+    let _turn = super::admit_copy(sandbox, EVENT).await?;
+    let (places, folder) = (Places::of(sandbox), sandbox.folder());
+    let taken = blocking(move || Ok(take(&places, &paths, &folder))).await?;
+    let (mut spool, ask) = taken.map_err(|error| refuse(sandbox, EVENT, error))?;
+    authorise(sandbox, &ask, Door::Https, Some(caller)).await?;
+    loop {
+        let piece = spool.read().map_err(Error::cannot("read the copy"))?;
+        let is_last = matches!(piece, Piece::End);
+        to.send_message(&Answer::Piece(piece)).await?;
+        if is_last {
+            return Ok(0);
+        }
+    }
+}
+
+fn take(places: &Places, paths: &[OsBytes], folder: &Path) -> io::Result<(Spool, Ask)> {
+    let sources: Vec<_> = paths.iter().map(|path| places.absolute(path)).collect();
+    let shown = sources
+        .iter()
+        .map(|path| Ok(places.resolve(path).map_err(parcel::about(path))?.display().to_string()));
+    let action = format!("{} from the host", shown.collect::<io::Result<Vec<_>>>()?.join(", "));
+    // Each resolved path, and whether it looks like a secret.
+    let (mut spool, found) = (Spool::new(folder)?, RefCell::new(Vec::<(PathBuf, bool)>::new()));
+    let open = |path: &Path| {
+        let real = places.resolve(path)?;
+        let file = places::open(&real, false)?;
+        let by_name = [path, &real].iter().any(|path| secrets::by_name(path.as_os_str().as_encoded_bytes()));
+        found.borrow_mut().push((real, by_name));
+        Ok(file)
+    };
+    parcel::pack(&sources, open, |piece| {
+        if let (Piece::Data(data), Some((_, secret))) = (&piece, found.borrow_mut().last_mut()) {
+            *secret |= secrets::holds_key(&data.0);
+        }
+        spool.add(&piece)
+    })?;
+    let found = found.into_inner();
+    let verdicts = places.screen(&found.iter().map(|(path, _)| path.as_path()).collect::<Vec<_>>());
+    let concerns = found.into_iter().zip(verdicts).filter_map(|((path, secret), verdict)| {
+        let is_elsewhere =
+            !sources.iter().any(|source| places.resolve(source).is_ok_and(|real| path.starts_with(real)));
+        let (why, is_warning) = match verdict {
+            _ if secret => ("it looks like a secret".into(), true),
+            Some(Action::Skip(_)) if is_elsewhere => ("a link leads to it".into(), true),
+            Some(Action::Skip(why) | Action::Refuse(why)) => (why, false),
+            _ => return None,
+        };
+        Some(Concern { path, why, is_warning })
+    });
+    let ask = spool.ask((EVENT, Kind::HostRead), action, concerns.collect())?;
+    Ok((spool, ask))
+}

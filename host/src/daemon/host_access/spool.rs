@@ -1,0 +1,78 @@
+//! A parcel, kept whole on the host's disk, so that what is approved is what is then copied.
+
+use std::fs::File;
+use std::io::{self, Seek, Write};
+use std::path::{Path, PathBuf};
+
+use boxlink_protocol::parcel::{Piece, Tally};
+use boxlink_protocol::{codec, digest};
+
+use crate::daemon::approvals::Ask;
+use crate::daemon::policy::{Kind, Need};
+
+/// How many of the files that make it ask are named.
+const MAX_NAMED: usize = 200;
+
+pub struct Spool {
+    file: File,
+    tally: Tally,
+}
+
+/// Why a file is not an ordinary part of the project.
+pub struct Concern {
+    pub path: PathBuf,
+    pub why: String,
+    /// Whether it is more than being somewhere else.
+    pub is_warning: bool,
+}
+
+impl Spool {
+    pub fn new(folder: &Path) -> io::Result<Self> {
+        Ok(Self { file: tempfile::tempfile_in(folder)?, tally: Tally::default() })
+    }
+
+    pub fn add(&mut self, piece: &Piece) -> io::Result<()> {
+        self.tally.count(piece)?;
+        self.file.write_all(&codec::encode(piece)?)
+    }
+
+    /// The request to copy it. It also leaves the spool at its start.
+    pub fn ask(
+        &mut self,
+        (event, kind): (&'static str, Kind),
+        action: String,
+        mut concerns: Vec<Concern>,
+    ) -> io::Result<Ask> {
+        self.file.rewind()?;
+        let digest = digest::copy_hashed(&self.file, io::sink())?;
+        self.file.rewind()?;
+        concerns.sort_by_key(|concern| !concern.is_warning);
+        let warnings = concerns.iter().filter(|concern| concern.is_warning).count();
+        // A grant for a folder does not stretch to a secret that turns up in it later.
+        let mut needs =
+            vec![Need::new(if concerns.is_empty() { Kind::HostProject } else { kind }, None).about(&action)];
+        needs.extend(
+            concerns[..warnings]
+                .iter()
+                .take(MAX_NAMED)
+                .map(|concern| Need::new(kind, None).about(concern.path.display())),
+        );
+        needs.extend((warnings > MAX_NAMED).then(|| Need::new(kind, None).about(digest)));
+        let mut ask = Ask::new(event, format!("copy {action}")).needing(needs);
+        let Tally { files, bytes, .. } = self.tally;
+        ask.details.push(format!("{files} files, {bytes} bytes, sha256 {digest}"));
+        let line = |Concern { path, why, is_warning }: &Concern| {
+            format!("{}{}: {why}", if *is_warning { "WARNING " } else { "" }, path.display())
+        };
+        ask.details.extend(concerns.iter().take(MAX_NAMED).map(line));
+        ask.details.extend(
+            (concerns.len() > MAX_NAMED)
+                .then(|| format!("and more: {} in all, {warnings} with a warning", concerns.len())),
+        );
+        Ok(ask)
+    }
+
+    pub fn read(&mut self) -> io::Result<Piece> {
+        codec::read_blocking(&mut self.file)
+    }
+}
