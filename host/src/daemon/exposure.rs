@@ -1,6 +1,6 @@
 //! The one way that a credential gets into a box: because the user left it there, to push while the host is off.
 
-use std::time::{Duration, Instant};
+use std::time::{Duration, SystemTime};
 
 use boxlink::rpc::Surroundings;
 use boxlink::settings::Settings;
@@ -19,14 +19,14 @@ use super::policy::forges::Forge;
 use super::proxy::{self, upstream};
 use super::transport::command;
 
-/// A lease lasts an hour, so a box that loses the host has at least 45 minutes of it left.
-pub const RENEW_AFTER: Duration = Duration::from_secs(600);
-pub const CHECK_EVERY: Duration = Duration::from_secs(300);
+/// A lease lasts an hour, so a box that loses the host has at least 49 minutes of it left.
+const RENEW_AFTER: Duration = Duration::from_secs(600);
+pub const CHECK_EVERY: Duration = Duration::from_secs(60);
 const LEASE_LIFE: Duration = Duration::from_secs(3600);
 
-/// The tokens that the box has been lent and that still work, oldest first.
+/// The tokens that the box has been lent and that still work, oldest first. Only the wall clock counts sleep.
 #[derive(Default)]
-pub struct Leases(tokio::sync::Mutex<Vec<(Instant, Secret)>>);
+pub struct Leases(tokio::sync::Mutex<Vec<(SystemTime, Secret)>>);
 
 fn forge_of(sandbox: &Managed, settings: &Settings) -> Result<Forge> {
     let first = sandbox.standing(settings).project.into_iter().next();
@@ -83,8 +83,10 @@ async fn host_keys(surroundings: &Surroundings, settings: &Settings, forge: &For
 
 async fn lease(sandbox: &Managed, settings: &Settings, forge: &Forge) -> Result<Secret> {
     let mut lent = sandbox.leases.0.lock().await;
-    lent.retain(|(minted, _)| minted.elapsed() < LEASE_LIFE);
-    if let Some((_, fresh)) = lent.last().filter(|(minted, _)| minted.elapsed() < RENEW_AFTER) {
+    lent.retain(|(minted, _)| minted.elapsed().unwrap_or_default() < LEASE_LIFE);
+    if let Some((_, fresh)) =
+        lent.last().filter(|(minted, _)| minted.elapsed().unwrap_or_default() < RENEW_AFTER)
+    {
         return Ok(fresh.clone());
     }
     let app =
@@ -97,7 +99,7 @@ async fn lease(sandbox: &Managed, settings: &Settings, forge: &Forge) -> Result<
         minted.as_ref().map_or_else(|why| format!("not renewed: {why}"), |_| "minted, for an hour".into()),
     );
     let token = minted.map_err(Error::cannot("mint a token"))?;
-    lent.push((Instant::now(), token.clone()));
+    lent.push((SystemTime::now(), token.clone()));
     Ok(token)
 }
 

@@ -1,6 +1,7 @@
 //! Copies files of the host's to a box that asks for them.
 
 use std::cell::RefCell;
+use std::collections::HashSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -21,10 +22,20 @@ use crate::daemon::workspace::secrets;
 const EVENT: &str = "host.get";
 
 pub async fn get(sandbox: &Managed, caller: &Caller, paths: Vec<OsBytes>, to: &mut Sender) -> Result<u8> {
-    let _turn = super::admit_copy(sandbox, EVENT).await?;
+    let turn = super::admit_copy(sandbox, EVENT).await?;
     let (places, folder) = (Places::of(sandbox), sandbox.folder());
-    let taken = blocking(move || Ok(take(&places, &paths, &folder))).await?;
-    let (mut spool, ask) = taken.map_err(|error| refuse(sandbox, EVENT, error))?;
+    let (taken, _turn) = blocking(move || Ok((take(&places, &paths, &folder), turn))).await?;
+    let (mut spool, ask) = taken.map_err(|error| {
+        // Only the log says which file it was, since nobody has agreed to the box learning names.
+        let whole = refuse(sandbox, EVENT, &error);
+        Error::new(
+            whole.kind(),
+            format_args!(
+                "cannot copy from the host: {}",
+                error.to_string().rsplit(": ").next().unwrap_or_default()
+            ),
+        )
+    })?;
     authorise(sandbox, &ask, Door::Https, Some(caller)).await?;
     loop {
         let piece = spool.read().map_err(Error::cannot("read the copy"))?;
@@ -38,10 +49,13 @@ pub async fn get(sandbox: &Managed, caller: &Caller, paths: Vec<OsBytes>, to: &m
 
 fn take(places: &Places, paths: &[OsBytes], folder: &Path) -> io::Result<(Spool, Ask)> {
     let sources: Vec<_> = paths.iter().map(|path| places.absolute(path)).collect();
-    let shown = sources
+    let roots = sources
         .iter()
-        .map(|path| Ok(places.resolve(path).map_err(parcel::about(path))?.display().to_string()));
-    let action = format!("{} from the host", shown.collect::<io::Result<Vec<_>>>()?.join(", "));
+        .map(|path| places.resolve(path).map_err(parcel::about(path)))
+        .collect::<io::Result<Vec<_>>>()?;
+    let shown: Vec<_> = roots.iter().map(|root| root.display().to_string()).collect();
+    let (action, roots) =
+        (format!("{} from the host", shown.join(", ")), HashSet::<PathBuf>::from_iter(roots));
     // Each resolved path, and whether it looks like a secret.
     let (mut spool, found) = (Spool::new(folder)?, RefCell::new(Vec::<(PathBuf, bool)>::new()));
     let open = |path: &Path| {
@@ -60,11 +74,10 @@ fn take(places: &Places, paths: &[OsBytes], folder: &Path) -> io::Result<(Spool,
     let found = found.into_inner();
     let verdicts = places.screen(&found.iter().map(|(path, _)| path.as_path()).collect::<Vec<_>>());
     let concerns = found.into_iter().zip(verdicts).filter_map(|((path, secret), verdict)| {
-        let is_elsewhere =
-            !sources.iter().any(|source| places.resolve(source).is_ok_and(|real| path.starts_with(real)));
+        let is_elsewhere = !path.ancestors().any(|above| roots.contains(above));
         let (why, is_warning) = match verdict {
             _ if secret => ("it looks like a secret".into(), true),
-            Some(Action::Skip(_)) if is_elsewhere => ("a link leads to it".into(), true),
+            Some(_) if is_elsewhere => ("a link leads to it".into(), true),
             Some(Action::Skip(why) | Action::Refuse(why)) => (why, false),
             _ => return None,
         };

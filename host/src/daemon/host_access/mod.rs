@@ -7,9 +7,11 @@ mod run;
 mod spool;
 pub mod supervisor;
 
+use std::sync::Arc;
+
 use boxlink::Result;
 use boxlink::settings::{HostAccess, Key, Source};
-use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 pub use self::get::get;
 pub use self::put::put;
@@ -19,11 +21,11 @@ use super::boxes::Managed;
 use super::policy::{Door, Kind, Need};
 
 /// Each copy takes up to 100 MB of the host's disk while it waits.
-pub struct Copies(Semaphore);
+pub struct Copies(Arc<Semaphore>);
 
 impl Default for Copies {
     fn default() -> Self {
-        Self(Semaphore::new(8))
+        Self(Semaphore::new(8).into())
     }
 }
 
@@ -53,11 +55,13 @@ async fn admit(sandbox: &Managed, event: &'static str) -> Result<()> {
     authorise(sandbox, &ask, Door::Https, None).await
 }
 
-async fn admit_copy<'a>(sandbox: &'a Managed, event: &'static str) -> Result<SemaphorePermit<'a>> {
+/// The permit goes with the work into any blocking thread, which a caller's leaving does not stop.
+async fn admit_copy(sandbox: &Managed, event: &'static str) -> Result<OwnedSemaphorePermit> {
     admit(sandbox, event).await?;
     sandbox
         .copies
         .0
-        .try_acquire()
+        .clone()
+        .try_acquire_owned()
         .map_err(|_| refuse(sandbox, event, "too many copies of this box are under way"))
 }

@@ -45,6 +45,8 @@ const VAULTS: [&str; 23] = [
 
 const SYSTEM: [&str; 4] = ["/dev", "/library/keychains", "/proc", "/sys"];
 
+pub const MAX_PATH: usize = 4096;
+
 pub struct Places {
     home: PathBuf,
     /// Where a relative path starts.
@@ -88,6 +90,9 @@ impl Places {
 
     /// `path` with no link left in it, unless no box may have it.
     pub fn resolve(&self, path: &Path) -> io::Result<PathBuf> {
+        if path.as_os_str().len() > MAX_PATH {
+            return Err(Errno::ENAMETOOLONG.into());
+        }
         let real: PathBuf = resolved(path).components().collect();
         if real.components().any(|part| part == Component::ParentDir) {
             return Err(io::ErrorKind::NotFound.into());
@@ -117,7 +122,14 @@ impl Places {
                 .zip(verdicts.as_ref().ok())
                 .map_or_else(outside, |(path, all)| all.get(&path).cloned())
         };
-        paths.iter().map(judge).collect()
+        // Such a repository is judged by its own ignore rules, though the project's may ignore all of it.
+        let nested = |path: &Path| {
+            let mut below_top = path.ancestors().take_while(|above| *above != git.folder());
+            below_top
+                .any(|above| above.join(".git").exists())
+                .then(|| Action::Skip("in another repository".into()))
+        };
+        paths.iter().map(|path| judge(path).or_else(|| nested(path))).collect()
     }
 
     /// Says whether the host may run a file at a resolved path without being asked.

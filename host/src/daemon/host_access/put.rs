@@ -15,7 +15,7 @@ use nix::fcntl::{AtFlags, OFlag, openat, renameat};
 use nix::sys::stat::{Mode, fchmod, fstatat};
 use nix::unistd::{UnlinkatFlags, linkat, unlinkat};
 
-use super::places::{self, Places};
+use super::places::{self, MAX_PATH, Places};
 use super::spool::{Concern, Spool};
 use crate::daemon::approvals::{Ask, Caller, authorise, refuse};
 use crate::daemon::blocking;
@@ -25,7 +25,6 @@ use crate::daemon::sync::rules;
 use crate::daemon::workspace::secrets;
 
 const EVENT: &str = "host.put";
-const MAX_PATH: usize = 4096;
 
 /// A file or folder as it was announced.
 struct Offered {
@@ -46,9 +45,10 @@ pub async fn put(
     destination: OsBytes,
     from: &mut Receiver,
 ) -> Result<u8> {
-    let _turn = super::admit_copy(sandbox, EVENT).await?;
+    let turn = super::admit_copy(sandbox, EVENT).await?;
     let refuse = |error: io::Error| refuse(sandbox, EVENT, error);
     let (mut spool, mut offered) = (Spool::new(&sandbox.folder()).map_err(refuse)?, Vec::<Offered>::new());
+    let mut folders = HashSet::from([PathBuf::new()]);
     loop {
         let piece = from.receive_message().await?;
         spool.add(&piece).map_err(refuse)?;
@@ -68,12 +68,18 @@ pub async fn put(
         if next.path.0.len() > MAX_PATH || !is_plain_path(&next.path.0) {
             return Err(refuse(io::Error::other("a name is too long, or leads out of the copy")));
         }
+        let parent = next.path.as_path().parent().unwrap_or(Path::new(""));
+        if !folders.contains(parent) {
+            return Err(refuse(io::Error::other("there is a file whose folder was not sent")));
+        }
+        folders.extend(next.executable.is_none().then(|| next.path.as_path().to_owned()));
         offered.push(next);
     }
     let places = Places::of(sandbox);
-    let planned =
-        blocking(move || Ok(plan(&places, &destination, &offered, &mut spool).map(|plan| (plan, spool))));
-    let ((targets, ask), mut spool) = planned.await?.map_err(refuse)?;
+    let planned = blocking(move || {
+        Ok(plan(&places, &destination, &offered, &mut spool).map(|plan| (plan, spool, turn)))
+    });
+    let ((targets, ask), mut spool, _turn) = planned.await?.map_err(refuse)?;
     tokio::select! {
         allowed = authorise(sandbox, &ask, Door::Https, Some(caller)) => allowed?,
         _ = from.receive() => return Err(Error::failed("the caller left")),
@@ -89,8 +95,8 @@ fn plan(
 ) -> io::Result<(Vec<Target>, Ask)> {
     let roots: HashSet<_> = offered.iter().map(|each| each.path.as_path().iter().next()).collect();
     let destination = places.absolute(destination);
-    let action =
-        format!("to {} on the host", places.resolve(&destination).map_err(about(&destination))?.display());
+    let root = places.resolve(&destination).map_err(about(&destination))?;
+    let action = format!("to {} on the host", root.display());
     let landing = Landing::new(destination, roots.len());
     let target = |each: &Offered| {
         let written = landing.place(&each.path);
@@ -111,12 +117,18 @@ fn plan(
                 ("it is where a secret is kept".into(), true)
             }
             _ if may_run(place) || each.executable == Some(true) => ("the host may run it".into(), true),
+            Some(_) if !place.starts_with(&root) => ("a link leads there".into(), true),
+            Some(_) if holds_settings(place) => ("programs may take it for their settings".into(), true),
             Some(Action::Skip(why)) => (why, false),
             _ => continue,
         };
         concerns.push(Concern { path: place.clone(), why, is_warning });
     }
     Ok((targets, spool.ask((EVENT, Kind::HostWrite), action, concerns)?))
+}
+
+fn holds_settings(place: &Path) -> bool {
+    place.iter().any(|name| name.as_encoded_bytes().starts_with(b".") || name.eq_ignore_ascii_case("library"))
 }
 
 fn write(spool: &mut Spool, targets: &[Target]) -> io::Result<()> {

@@ -10,8 +10,10 @@ use boxlink_protocol::{codec, digest};
 use crate::daemon::approvals::Ask;
 use crate::daemon::policy::{Kind, Need};
 
-/// How many of the files that make it ask are named.
-const MAX_NAMED: usize = 200;
+/// How many files are named, besides those with a warning.
+const MAX_NAMED: usize = 20;
+
+const MAX_WARNINGS: usize = 1000;
 
 pub struct Spool {
     file: File,
@@ -48,27 +50,23 @@ impl Spool {
         self.file.rewind()?;
         concerns.sort_by_key(|concern| !concern.is_warning);
         let warnings = concerns.iter().filter(|concern| concern.is_warning).count();
-        // A grant for a folder does not stretch to a secret that turns up in it later.
-        let mut needs =
-            vec![Need::new(if concerns.is_empty() { Kind::HostProject } else { kind }, None).about(&action)];
-        needs.extend(
-            concerns[..warnings]
-                .iter()
-                .take(MAX_NAMED)
-                .map(|concern| Need::new(kind, None).about(concern.path.display())),
-        );
-        needs.extend((warnings > MAX_NAMED).then(|| Need::new(kind, None).about(digest)));
+        // A grant for a folder does not stretch to a secret that turns up in it later, nor the other way.
+        if warnings > MAX_WARNINGS {
+            return Err(io::Error::other("too many of its files need a look; copy fewer at once"));
+        }
+        let for_all = if concerns.len() == warnings { Kind::HostProject } else { kind };
+        let each =
+            concerns[..warnings].iter().map(|concern| Need::new(kind, None).about(concern.path.display()));
+        let needs = [Need::new(for_all, None).about(&action)].into_iter().chain(each);
         let mut ask = Ask::new(event, format!("copy {action}")).needing(needs);
         let Tally { files, bytes, .. } = self.tally;
         ask.details.push(format!("{files} files, {bytes} bytes, sha256 {digest}"));
         let line = |Concern { path, why, is_warning }: &Concern| {
             format!("{}{}: {why}", if *is_warning { "WARNING " } else { "" }, path.display())
         };
-        ask.details.extend(concerns.iter().take(MAX_NAMED).map(line));
-        ask.details.extend(
-            (concerns.len() > MAX_NAMED)
-                .then(|| format!("and more: {} in all, {warnings} with a warning", concerns.len())),
-        );
+        ask.details.extend(concerns.iter().take(warnings + MAX_NAMED).map(line));
+        let unnamed = concerns.len().saturating_sub(warnings + MAX_NAMED);
+        ask.details.extend((unnamed > 0).then(|| format!("and {unnamed} more")));
         Ok(ask)
     }
 

@@ -30,18 +30,23 @@ pub async fn equip(sandbox: &Managed, agent: &'static Agent, caller: &Surroundin
     agents::propagate(agent, &host, &settings, sandbox).await.map(|_| left_out)
 }
 
-/// People link their settings in from elsewhere, so links are followed.
+/// People link their settings in from elsewhere. A link deeper down is a stranger's, and could lead to anything.
+fn is_wanted(entry: &walkdir::DirEntry) -> bool {
+    entry.file_name() != ".git" && (entry.depth() <= 1 || !entry.path_is_symlink())
+}
+
 fn gather(agent: &Agent, folder: &Path, stage: &Path) -> io::Result<(Vec<OsBytes>, Vec<OsBytes>)> {
     let (mut taken, mut left_out) = (Vec::new(), Vec::new());
     let walks = agent.settings.iter().map(|name| walkdir::WalkDir::new(folder.join(name)).follow_links(true));
-    let entries =
-        walks.flat_map(|walk| walk.into_iter().filter_entry(|entry| entry.file_name() != ".git")).flatten();
+    let entries = walks.flat_map(|walk| walk.into_iter().filter_entry(|entry| is_wanted(entry))).flatten();
     for entry in entries.filter(|entry| entry.file_type().is_file()) {
         let (file, path) = (entry.path(), entry.path().strip_prefix(folder).map_err(io::Error::other)?);
         let (real, bytes) = (file.canonicalize()?, fs::read(file)?);
         let is_secret = secrets::holds_key(&bytes)
             || [path, &real].iter().any(|path| secrets::by_name(path.as_os_str().as_encoded_bytes()));
-        let configures = entry.depth() == 0 || path.ends_with(".mcp.json") || path.ends_with("mcp.json");
+        let name = entry.file_name().to_string_lossy();
+        let configures = entry.depth() <= 1
+            || ["mcp.json", "plugin.json", "marketplace.json"].iter().any(|end| name.ends_with(end));
         let clean = if configures { without_logins(path, bytes) } else { Some(bytes) };
         let Some(clean) = clean.filter(|_| !is_secret) else {
             left_out.push(file.into());
@@ -58,9 +63,12 @@ fn gather(agent: &Agent, folder: &Path, stage: &Path) -> io::Result<(Vec<OsBytes
 
 fn names_a_login(name: &str) -> bool {
     let name = name.to_lowercase().replace(['_', '-'], "");
-    ["env", "environment", "headers", "httpheaders", "mcp", "mcpservers"].contains(&name.as_str())
-        || ["apikey", "token", "secret", "password"].iter().any(|word| name.ends_with(word))
-        || name.starts_with("apikey")
+    ["env", "environment", "headers", "httpheaders", "mcp", "mcpservers", "shellenvironmentpolicy"]
+        .contains(&name.as_str())
+        || ["accesskey", "apikey", "authorization", "password", "secret"]
+            .iter()
+            .any(|word| name.contains(word))
+        || name.ends_with("token")
 }
 
 /// `None` for settings that cannot be read, and so cannot be cleaned.
@@ -78,12 +86,12 @@ fn without_logins(path: &Path, bytes: Vec<u8>) -> Option<Vec<u8>> {
     /// Only the values are carried over, since a comment may hold an old key.
     fn clean_toml(table: &dyn TableLike) -> toml_edit::Table {
         let kept = table.iter().filter(|(name, _)| !names_a_login(name));
-        let clean = |item: &Item| match item {
+        let clean = |item: &Item| match item.clone().into_array_of_tables() {
             _ if item.is_table_like() => item.as_table_like().map(clean_toml).map_or(Item::None, Item::Table),
-            Item::ArrayOfTables(tables) => {
-                Item::ArrayOfTables(tables.iter().map(|table| clean_toml(table)).collect())
+            Ok(tables) => Item::ArrayOfTables(tables.iter().map(|table| clean_toml(table)).collect()),
+            Err(other) => {
+                other.as_value().map_or(Item::None, |value| value.clone().decorated(" ", "").into())
             }
-            other => other.as_value().map_or(Item::None, |value| value.clone().decorated(" ", "").into()),
         };
         kept.map(|(name, item)| (name, clean(item))).collect()
     }

@@ -49,7 +49,7 @@ const NAMES: &[&str] = &[
     "service*account*.json",
 ];
 
-const FOLDERS: &[&str] = &[".aws", ".azure", ".docker", ".gnupg", ".kube", ".secrets", ".ssh"];
+const FOLDERS: &[&str] = &[".aws", ".azure", ".docker", ".gnupg", ".kube", ".secrets", ".ssh", "gcloud"];
 
 /// Env files with these endings show the form and hold no values.
 const TEMPLATES: &[&str] = &[".example", ".sample", ".template", ".dist"];
@@ -63,6 +63,7 @@ pub fn by_name(path: &[u8]) -> bool {
     let name = names.next().unwrap_or_default();
     let is_env = is_env_file(name.as_bytes()) && !TEMPLATES.iter().any(|ending| name.ends_with(ending));
     is_env
+        || ["gh/hosts.yml", ".git/config"].iter().any(|end| path.ends_with(end))
         || NAMES.iter().any(|pattern| WildMatch::new(pattern).matches(name))
         || names.any(|folder| FOLDERS.contains(&folder))
 }

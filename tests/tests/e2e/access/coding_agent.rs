@@ -19,6 +19,7 @@ fn one_command_gives_an_agent_its_program_settings_key_and_a_lasting_home() {
     let run = install(&forge, r#"eval "$1""#);
     forge.ok(&format!(
         r#"mkdir -p ~/.claude/skills/s; cd ~/.claude; echo 'Be brief.' >../linked; ln -s ../linked CLAUDE.md; echo skill >skills/s/SKILL.md
+        mkdir agents; printf 'model = "t" # {TOKEN}\nlist = [{{ api_key = "{TOKEN}" }}]' >agents/a.toml; ln -s ~/.config/gh skills/s/link
         echo {TOKEN} | tee .credentials.json >skills/s/.env; echo '{{"model": "m", "env": {{"KEY": "{TOKEN}"}}}}' >settings.json"#
     ));
     let agent = |script: &str| forge.ok(&format!("export ANTHROPIC_API_KEY={TOKEN}; {run} -- '{script}'"));
@@ -33,7 +34,7 @@ fn one_command_gives_an_agent_its_program_settings_key_and_a_lasting_home() {
             && seen.contains(r#""model": "m""#),
         "{seen}"
     );
-    assert!(seen.contains("through the host: anthropic"), "{seen}");
+    assert!(seen.contains(r#"model = "t""#) && seen.contains("through the host: anthropic"), "{seen}");
 
     // The key's server is moved to the stand-in, so that nothing is sent to the real one.
     forge.ok("boxlink config set --box claude-p keys.ANTHROPIC_API_KEY.hosts api.model.test");

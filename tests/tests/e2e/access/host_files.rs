@@ -23,10 +23,12 @@ fn the_projects_ordinary_files_need_no_answer() {
 fn anything_else_asks_and_says_why() {
     let host = with_access("ask");
     host.ok("mkdir -p p/{one,two,three}/deep; echo x | tee outside p/a.log >p/one/deep/.env; ln -s ../../outside p/two/link
-        ssh-keygen -qt ed25519 -N '' -f p/three/deep/notes");
+        git init -q p/nested.log; touch p/nested.log/file; ssh-keygen -qt ed25519 -N '' -f p/three/deep/notes");
     for (words, why) in [
         ("host:../outside", "work/outside: outside the project"),
         ("host:a.log", "ignore it"),
+        ("host:nested.log/file", "another repository"),
+        ("a host:~/.zshenv", "WARNING"),
         ("host:one", ".env: it looks like a secret"),
         ("host:two", "outside: a link leads to it"),
         ("host:three", "notes: it looks like a secret"),
