@@ -64,8 +64,10 @@ fn get(paths: Vec<OsBytes>, destination: Option<OsString>) -> io::Result<u8> {
             Piece::Folder(path) => fs::create_dir_all(landing.place(&path)).map_err(about(path.as_path())),
             Piece::File { path, executable } => {
                 let place = std::path::absolute(landing.place(&path))?;
-                let (folder, mode) =
-                    (place.parent().unwrap_or(&place), Permissions::from_mode(parcel::mode(executable)));
+                let (folder, mode) = (
+                    place.parent().unwrap_or(&place),
+                    Permissions::from_mode(parcel::mode(executable).into()),
+                );
                 let staged = fs::create_dir_all(folder)
                     .and_then(|()| tempfile::Builder::new().permissions(mode).tempfile_in(folder));
                 open = Some((staged.map_err(about(&place))?, place));

@@ -119,7 +119,7 @@ impl Frame {
         let Body::Data(stream, lane, bytes) = &self.body else { return false };
         let mut packed = Vec::with_capacity(bytes.len() / 10 * 9);
         let status =
-            Compress::new(Compression::fast(), false).compress_vec(bytes, &mut packed, FlushCompress::Finish);
+            Compress::new(Compression::new(2), false).compress_vec(bytes, &mut packed, FlushCompress::Finish);
         let fits = matches!(status, Ok(Status::StreamEnd));
         if fits {
             self.encode_header(kind::DEFLATED, *stream, *lane, packed.len(), out);

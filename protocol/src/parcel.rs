@@ -126,6 +126,6 @@ impl Landing {
 }
 
 /// The mode of a new file, before the umask.
-pub fn mode(executable: bool) -> u32 {
+pub fn mode(executable: bool) -> u16 {
     if executable { 0o777 } else { 0o666 }
 }

@@ -246,7 +246,10 @@ pub async fn erase(surroundings: &Surroundings, account: &str) {
 
 /// One box's secrets. Its lock also keeps a source from being run twice at once.
 #[derive(Default)]
-pub struct Cache(Mutex<HashMap<Source, (Option<Instant>, Result<Secret>)>>);
+pub struct Cache(Mutex<HashMap<Source, Kept>>);
+
+/// When it is forgotten, if ever, and what the source gave.
+type Kept = (Option<Instant>, Result<Secret>);
 
 impl Cache {
     pub async fn get(&self, source: &Source, surroundings: &Surroundings) -> Result<Secret> {

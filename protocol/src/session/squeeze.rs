@@ -16,8 +16,8 @@ const DISTANT: Duration = Duration::from_millis(5);
 const ASSUMED_SPEED: f64 = 150e6;
 
 /// Compression starts if it would take less than the first share of the time, and stops above the second.
-const START_BELOW: f64 = 0.25;
-const STOP_ABOVE: f64 = 0.6;
+const START_BELOW: f64 = 0.5;
+const STOP_ABOVE: f64 = 0.8;
 
 /// After a frame that did not shrink, up to this many go untried.
 const LONGEST_PAUSE: u32 = 64;

@@ -20,6 +20,7 @@ pub use self::reader::{Item, Piece, Reader};
 pub use self::receive::{Origin, receive};
 pub use self::roots::Wanted;
 pub use self::send::{send, send_listed};
+pub use self::staged::Temporary;
 use crate::codec::Message;
 use crate::os::{self, OsBytes};
 use crate::session;

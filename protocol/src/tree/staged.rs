@@ -17,16 +17,19 @@ use crate::os::kind_of;
 const PRIVATE: Mode = Mode::S_IRUSR.union(Mode::S_IWUSR);
 
 /// A name that is removed again unless it is renamed.
+#[derive(Debug)]
 pub struct Temporary<'a> {
     folder: BorrowedFd<'a>,
     name: String,
 }
 
 impl<'a> Temporary<'a> {
+    /// Chooses a name in `folder`, and makes nothing.
     pub fn new(folder: BorrowedFd<'a>) -> Self {
         Self { folder, name: format!(".boxlink-{}", Token::random()) }
     }
 
+    /// The name, for the caller to create.
     pub fn name(&self) -> &OsStr {
         self.name.as_ref()
     }
@@ -62,7 +65,7 @@ impl<'a> Temporary<'a> {
     }
 
     /// Replaces only files and links: a rename would as readily remove /dev/null.
-    fn rename_to(&self, name: &OsStr) -> io::Result<()> {
+    pub fn rename_to(&self, name: &OsStr) -> io::Result<()> {
         match self.stat(name).map(|stat| kind_of(&stat)) {
             Err(_) | Ok(SFlag::S_IFREG | SFlag::S_IFLNK) => {}
             Ok(SFlag::S_IFDIR) => return Err(refusal("a file cannot replace a folder")),

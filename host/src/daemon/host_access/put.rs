@@ -3,17 +3,17 @@
 use std::collections::HashSet;
 use std::fs::File;
 use std::io::{self, Write};
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
 use boxlink::{Action, Error, Result};
-use boxlink_protocol::handshake::Token;
 use boxlink_protocol::os::OsBytes;
 use boxlink_protocol::parcel::{self, Landing, Piece, about};
 use boxlink_protocol::session::Receiver;
 use boxlink_protocol::sync::is_plain_path;
-use nix::fcntl::{AtFlags, OFlag, openat, renameat};
+use boxlink_protocol::tree::Temporary;
+use nix::fcntl::{AtFlags, OFlag, openat};
 use nix::sys::stat::{Mode, fchmod, fstatat};
-use nix::unistd::{UnlinkatFlags, linkat, unlinkat};
 
 use super::places::{self, MAX_PATH, Places};
 use super::spool::{Concern, Spool};
@@ -146,27 +146,20 @@ fn write(spool: &mut Spool, targets: &[Target]) -> io::Result<()> {
 /// Returns the piece that follows the file's content.
 fn write_file(spool: &mut Spool, Target { place, replaces }: &Target, executable: bool) -> io::Result<Piece> {
     let (parent, name) = place.parent().zip(place.file_name()).ok_or(io::ErrorKind::IsADirectory)?;
-    let (folder, staged) = (places::open(parent, true)?, format!(".boxlink-{}", Token::random()));
+    let folder = places::open(parent, true)?;
     let (staged, flags) =
-        (Path::new(&staged), OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC);
-    let mode = Mode::from_bits_truncate(parcel::mode(executable).try_into().map_err(io::Error::other)?);
-    let mut file = File::from(openat(&folder, staged, flags, mode)?);
-    let mut fill = || {
-        // A private file stays private.
-        if let Ok(old) = fstatat(&folder, name, AtFlags::AT_SYMLINK_NOFOLLOW) {
-            fchmod(&file, Mode::from_bits_truncate(old.st_mode & 0o775))?;
+        (Temporary::new(folder.as_fd()), OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC);
+    let mode = Mode::from_bits_truncate(parcel::mode(executable).into());
+    let mut file = File::from(openat(&folder, staged.name(), flags, mode)?);
+    // A private file stays private.
+    if let Ok(old) = fstatat(&folder, name, AtFlags::AT_SYMLINK_NOFOLLOW) {
+        fchmod(&file, Mode::from_bits_truncate(old.st_mode & 0o775))?;
+    }
+    loop {
+        match spool.read()? {
+            Piece::Data(data) => file.write_all(&data.0)?,
+            next if *replaces => return staged.rename_to(name).map(|()| next),
+            next => return Ok(staged.rename_to_vacant(name).map(|()| next)?),
         }
-        loop {
-            match spool.read()? {
-                Piece::Data(data) => file.write_all(&data.0)?,
-                next if *replaces => return Ok(renameat(&folder, staged, &folder, name).map(|()| next)?),
-                // This fails if anything has taken the name since.
-                next => return Ok(linkat(&folder, staged, &folder, name, AtFlags::empty()).map(|()| next)?),
-            }
-        }
-    };
-    let next = fill();
-    // After a rename there is nothing to remove.
-    let _ = unlinkat(&folder, staged, UnlinkatFlags::NoRemoveDir);
-    next
+    }
 }

@@ -50,6 +50,7 @@ pub fn run() -> io::Result<()> {
     let watcher = std::thread::spawn(move || {
         let _ = io::stdin().read(&mut [0]);
         lock(&watched).inspect(|group| end_tree(*group));
+        #[allow(clippy::exit, reason = "the other threads may be reading pipes that never end")]
         std::process::exit(0)
     });
     let pass_on = |pipe: &mut dyn Read, wrap: fn(OsBytes) -> Answer| {

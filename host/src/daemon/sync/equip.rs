@@ -38,7 +38,7 @@ fn is_wanted(entry: &walkdir::DirEntry) -> bool {
 fn gather(agent: &Agent, folder: &Path, stage: &Path) -> io::Result<(Vec<OsBytes>, Vec<OsBytes>)> {
     let (mut taken, mut left_out) = (Vec::new(), Vec::new());
     let walks = agent.settings.iter().map(|name| walkdir::WalkDir::new(folder.join(name)).follow_links(true));
-    let entries = walks.flat_map(|walk| walk.into_iter().filter_entry(|entry| is_wanted(entry))).flatten();
+    let entries = walks.flat_map(|walk| walk.into_iter().filter_entry(is_wanted)).flatten();
     for entry in entries.filter(|entry| entry.file_type().is_file()) {
         let (file, path) = (entry.path(), entry.path().strip_prefix(folder).map_err(io::Error::other)?);
         let (real, bytes) = (file.canonicalize()?, fs::read(file)?);
