@@ -13,6 +13,7 @@ use super::{briefing, git_ssh, host_access};
 pub async fn serve(sandbox: &Managed, stream: &Stream, caller: Caller) {
     let serve = async {
         let (mut from, mut to) = (stream.receiver(Lane::Data), stream.sender(Lane::Data));
+        let mut upload = None;
         let outcome = match from.receive_message().await {
             Ok(Call::Land) => print(land(sandbox).await, &mut to).await,
             Ok(Call::Status) => print(Ok(briefing::status(sandbox)), &mut to).await,
@@ -31,16 +32,19 @@ pub async fn serve(sandbox: &Managed, stream: &Stream, caller: Caller) {
             Ok(Call::Get { paths }) => {
                 until_left(&mut from, host_access::get(sandbox, &caller, paths, &mut to)).await
             }
-            Ok(Call::Put { destination }) => host_access::put(sandbox, &caller, destination, &mut from).await,
+            Ok(Call::Put { destination }) => {
+                host_access::put(sandbox, &caller, destination, upload.insert(from)).await
+            }
             Err(_) => Err(Error::failed("the host does not know this call")),
         };
         if let Err(error) = &outcome {
             to.send_message(&Answer::Stderr(format!("boxlink: {error}\n").as_str().into())).await.ok()?;
         }
-        to.send_message(&Answer::Exit(outcome.unwrap_or_else(|error| error.exit_code())))
-            .await
-            .ok()
-            .map(|()| to.finish())
+        to.send_message(&Answer::Exit(outcome.unwrap_or_else(|error| error.exit_code()))).await.ok()?;
+        to.finish();
+        // A caller that is still sending reads its refusal only afterwards.
+        while upload.as_mut()?.receive().await.ok()?.is_some() {}
+        Some(())
     };
     // A caller that has gone must not have its request carried out when an answer comes.
     tokio::select! {

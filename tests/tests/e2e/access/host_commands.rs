@@ -21,7 +21,11 @@ const TREE_ENDED: &str = "test -s stray; test ! -e /proc/$(cat stray)";
 fn access_is_off_until_the_user_a_project_or_a_box_has_it() {
     let host = project();
     host.ok("cd p; boxlink up b");
-    for call in [&format!("{RUN} true"), "boxlink-ctl cp host:missing", "boxlink-ctl cp a host:new"] {
+    for call in [
+        &format!("{RUN} true"),
+        "boxlink-ctl cp host:missing",
+        "truncate -s 20M /tmp/big; boxlink-ctl cp /tmp/big host:new",
+    ] {
         refused(&host, call, "boxlink config set --box b host.access ask");
     }
     host.ok("boxlink config set host.projects $PWD/p=always");
