@@ -29,7 +29,7 @@ impl Vm {
         let (rig, root) = (rig.display(), root.display());
         host.ok(&format!(
             "mkdir {at}; cd {root}; for name in {MODULES}; do cp $(find {rig}/root/lib/modules -name $name.ko) .; done
-             printf '#!/bin/sh\\nfor name in {MODULES}; do insmod $name.ko; done\\n' >init; chmod +x init
+             printf '#!/bin/sh\\nfor name in {MODULES}; do insmod $name.ko; done; echo booted\\n' >init; chmod +x init
              echo 'exec env -u PATH /usr/local/bin/boxlink-guest serve --listen vsock:{port}' >>init
              find . | cpio --quiet -oH newc >{at}/initrd"
         ));
@@ -44,8 +44,10 @@ impl Vm {
              -object memory-backend-memfd,id=memory,size=768M,share=on -numa node,memdev=memory \
              -chardev socket,id=vsock,path={at}/device -device vhost-user-vsock-pci,chardev=vsock \
              -monitor none -serial file:{at}/console \
-             -kernel boot/vmlinuz-* -initrd {at}/initrd -append 'console=ttyS0 quiet'"
+             -kernel boot/vmlinuz-* -initrd {at}/initrd -append 'console=ttyS0 quiet no_timer_check'"
         ));
+        // Nothing dials the device before its driver is there.
+        host.until(&format!("grep -q booted {at}/console"));
         Self { qemu, folder, _device: device }
     }
 
