@@ -194,6 +194,13 @@ pub enum Exposure {
     Lease,
 }
 
+impl Exposure {
+    /// Whether git and gh use it over HTTPS.
+    pub fn is_token(&self) -> bool {
+        matches!(self, Self::Token | Self::Lease)
+    }
+}
+
 impl fmt::Display for Exposure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::env;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use boxlink_protocol::codec::{MAX_MESSAGE, Message};
 use boxlink_protocol::message::exec::Exec;
@@ -50,6 +50,11 @@ pub enum Selector {
     Name(String),
     /// The box of the project that holds this folder.
     Project(OsBytes),
+}
+
+/// The top of the git checkout that holds `folder`, or else the folder itself.
+pub fn project_of(folder: &Path) -> &Path {
+    folder.ancestors().find(|above| above.join(".git").exists()).unwrap_or(folder)
 }
 
 /// What the daemon may not take from its own environment, because it belongs to the calling command.

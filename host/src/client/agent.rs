@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use boxlink_protocol::os::OsBytes;
 
 use super::{Client, Command, Sandbox};
-use crate::rpc::{BoxCall, Surroundings};
+use crate::rpc::{BoxCall, Surroundings, project_of};
 use crate::{Agent, BoxName, BoxOptions, BoxState, Error, Mount, ProcessId, Result};
 
 /// Starts the script, and so marks the agent among the box's commands.
@@ -89,7 +89,7 @@ impl Client {
     /// While the agent runs there, its mounts are left as they are, since changing them restarts the box.
     pub fn agent_box(&self, agent: &'static Agent, mut options: BoxOptions) -> Result<AgentBox> {
         let here = std::env::current_dir().map_err(Error::cannot("find the current folder"))?;
-        let project = here.ancestors().find(|above| above.join(".git").exists()).unwrap_or(&here);
+        let project = project_of(&here);
         let digest = <sha2::Sha256 as sha2::Digest>::digest(project.as_os_str().as_encoded_bytes());
         let title = format!("{}-{}", agent.name, project.file_name().unwrap_or_default().display());
         let name = BoxName::derived(&title, u16::from_be_bytes([digest[0], digest[1]]));

@@ -68,7 +68,7 @@ impl Managed {
             let record = self.record();
             (record.is_owned(), record.exposure.clone())
         };
-        let holds_token = matches!(exposure, Some(Exposure::Token | Exposure::Lease));
+        let holds_token = exposure.as_ref().is_some_and(Exposure::is_token);
         let github = (!holds_token && (owned || settings.github_access != GithubAccess::Off))
             .then_some(["GH_TOKEN", "GITHUB_TOKEN"]);
         let enterprise = github.filter(|_| !settings.github_hosts.is_empty()).map(|_| "GH_ENTERPRISE_TOKEN");

@@ -34,7 +34,7 @@ pub async fn deliver(sandbox: &Managed) -> Result<()> {
 
 async fn send(sandbox: &Managed, session: &Session, held: Held) -> Result<()> {
     let exposure = sandbox.record().exposure.clone();
-    let holds_token = matches!(exposure, Some(Exposure::Token | Exposure::Lease));
+    let holds_token = exposure.as_ref().is_some_and(Exposure::is_token);
     let settings = sandbox.context.config.settings(&sandbox.name)?;
     let (granted, certified) = (
         settings.github_access != GithubAccess::Off && !holds_token,

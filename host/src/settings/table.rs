@@ -157,7 +157,7 @@ pub const ROWS: &[Row] = &[
     },
     Row {
         name: "keys.*.source",
-        help: "where that key comes from: key (the keychain), command:COMMAND or file:PATH",
+        help: "where that key comes from: key (the keychain), given, command:COMMAND or file:PATH",
         default: &["key"],
         store: Store::KeySource,
     },

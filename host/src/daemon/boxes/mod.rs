@@ -16,7 +16,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use boxlink::audit::Entry;
-use boxlink::rpc::{Creation, Selector, Surroundings};
+use boxlink::rpc::{Creation, Selector, Surroundings, project_of};
 use boxlink::{BoxInfo, BoxName, BoxOptions, Error, ErrorKind, Result};
 use boxlink_protocol::handshake::Token;
 use boxlink_protocol::os::OsBytes;
@@ -95,7 +95,7 @@ impl Registry {
                 (boxes.values().filter(starts).collect(), format!("named {name:.60?}"))
             }
             Selector::Project(folder) => {
-                let project = record::project_of(folder.as_path());
+                let project = project_of(folder.as_path());
                 let ours = |sandbox: &&Arc<Managed>| sandbox.record().project.as_deref() == Some(project);
                 (boxes.values().filter(ours).collect(), format!("for {}", project.display()))
             }
@@ -217,8 +217,7 @@ impl Registry {
     }
 
     fn unused_name(&self, caller: &Surroundings) -> BoxName {
-        let project =
-            caller.folder.as_deref().and_then(|folder| record::project_of(folder).file_name()?.to_str());
+        let project = caller.folder.as_deref().and_then(|folder| project_of(folder).file_name()?.to_str());
         loop {
             let [low, high, ..] = Token::random().0.to_le_bytes();
             let name = BoxName::derived(project.unwrap_or_default(), u16::from_le_bytes([low, high]));

@@ -1,9 +1,9 @@
 //! What the host remembers about a box. The box can never write to it.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use boxlink::rpc::Surroundings;
+use boxlink::rpc::{Surroundings, project_of};
 use boxlink::{Address, BoxOptions, Engine, Error, Forward, Mount, Result, Workspace};
 use boxlink_protocol::handshake::Token;
 use serde::{Deserialize, Serialize};
@@ -44,11 +44,6 @@ pub enum Kind {
     Image { engine: Engine, image: String, mounts: Vec<Mount> },
     /// A sandbox that something else runs. It is dialled unless `down` has disconnected it.
     Adopted { address: Address, down: bool },
-}
-
-/// The top of the git checkout that holds `folder`, or else the folder itself.
-pub fn project_of(folder: &Path) -> &Path {
-    folder.ancestors().find(|above| above.join(".git").exists()).unwrap_or(folder)
 }
 
 impl Record {

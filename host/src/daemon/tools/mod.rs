@@ -116,7 +116,7 @@ fn follow_settings(sandbox: &Managed) -> Result<Option<(Session, Wish)>> {
     let (mut settings, exposure) =
         (sandbox.context.config.settings(&sandbox.name)?, sandbox.record().exposure.clone());
     // A credential of the box's own needs the same tools as one that is lent.
-    if matches!(exposure, Some(Exposure::Token | Exposure::Lease)) {
+    if exposure.as_ref().is_some_and(Exposure::is_token) {
         settings.github_access = GithubAccess::Push;
     }
     let mut wish = Wish::of(&settings, &arch, sandbox.record().workspace.is_some());

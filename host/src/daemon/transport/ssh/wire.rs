@@ -2,7 +2,7 @@
 
 use std::io;
 use std::pin::{Pin, pin};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker};
 
 use boxlink_protocol::session::Connection;
@@ -15,6 +15,8 @@ use super::Unreached;
 use super::config::Hop;
 use super::session::WINDOW;
 use crate::daemon::proxy::outside;
+
+use crate::daemon::lock;
 
 /// A server that keeps to the window cannot send this much before we next read.
 const MAX_READ_AHEAD: usize = 2 * WINDOW as usize;
@@ -30,10 +32,6 @@ pub async fn dial(hop: &Hop) -> Result<TcpStream, Unreached> {
 struct Shared {
     connection: Option<Connection>,
     waiting: Option<Waker>,
-}
-
-fn lock(shared: &Mutex<Shared>) -> MutexGuard<'_, Shared> {
-    shared.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Dropping this drops the connection. russh's own task would keep it for as long as the server stalls.
