@@ -25,5 +25,5 @@ interop:
 	INTEROP=1 scripts/cargo-as-root debug test --workspace --test e2e -- --ignored interop
 
 bench:
-	@scripts/install-packages $(BUILD) $(TEST)
-	scripts/cargo-as-root release bench -p boxlink-tests --bench bench -- $(ONLY)
+	@scripts/install-packages $(BUILD) $(TEST) npm:npm
+	BENCH=1 scripts/cargo-as-root release bench -p boxlink-tests --bench bench -- $(ONLY)

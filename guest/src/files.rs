@@ -7,7 +7,8 @@ use boxlink_protocol::message::Failure;
 use boxlink_protocol::session::{Control, Stream};
 use boxlink_protocol::tree::record::Writer;
 use boxlink_protocol::tree::{self, Destination, Origin, Reader, Sources, Wanted};
-use tokio::task::spawn_blocking;
+
+use crate::task::blocking;
 
 pub async fn receive(
     destination: Destination,
@@ -23,11 +24,11 @@ pub async fn receive(
             Origin::Host,
         )
     };
-    let report = spawn_blocking(copy).await.map_err(Failure::new)?.map_err(Failure::new)?;
+    let report = blocking(copy).await?.map_err(Failure::new)?;
     Ok(control.reply(report).await?)
 }
 
 pub async fn send(sources: Sources, stream: &Stream) -> Result<(), Failure> {
     let writer = Writer::new(stream.sender(Lane::Data), Arc::default());
-    Ok(spawn_blocking(move || tree::send(&sources, writer)).await.map_err(Failure::new)??)
+    Ok(blocking(move || tree::send(&sources, writer)).await??)
 }

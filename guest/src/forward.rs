@@ -24,7 +24,7 @@ pub async fn listen(guest: &Guest, port: u16, stream: &Stream, control: &mut Con
             () = stream.closed() => return Ok(()),
         };
         let host = host.clone();
-        tokio::spawn(async move {
+        crate::task::spawn(async move {
             match host.open(&GuestRequest::Accepted(port)).await {
                 Ok((stream, _control)) => tcp::relay(socket, &stream).await,
                 Err(_) => tcp::reset(socket),

@@ -13,6 +13,7 @@ mod server;
 mod ssh;
 mod static_link;
 mod sync;
+mod task;
 mod tools;
 mod workspace;
 

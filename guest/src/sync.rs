@@ -64,6 +64,6 @@ pub async fn serve(
 async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> io::Result<T> + Send + 'static,
 ) -> Result<T, Failure> {
-    let outcome = tokio::task::spawn_blocking(work).await.map_err(Failure::new)?;
+    let outcome = crate::task::blocking(work).await?;
     outcome.map_err(|error| Failure::new(format!("in the box: {}", reason(&error))))
 }

@@ -27,8 +27,7 @@ pub async fn serve(guest: Arc<Guest>, desired: Desired, stream: Stream, control:
         has_network: crate::access::network::exists(),
     };
     let mut outside = ThroughGuest { guest: guest.clone(), stream, control, runtime: Handle::current() };
-    let work =
-        tokio::task::spawn_blocking(move || (reconcile(&site, &desired, &mut outside), outside.control));
+    let work = crate::task::blocking(move || (reconcile(&site, &desired, &mut outside), outside.control));
     if let Ok((report, mut control)) = work.await {
         // A host that has left will ask again when it returns.
         let _ = control.reply(Event::Done(report)).await;

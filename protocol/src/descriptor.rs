@@ -2,6 +2,8 @@
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use bytes::{Buf, Bytes, BytesMut};
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
@@ -77,23 +79,73 @@ pub fn set_nonblocking(fd: impl AsFd) -> io::Result<()> {
     Ok(fcntl(fd, FcntlArg::F_SETFL(OFlag::O_NONBLOCK)).map(drop)?)
 }
 
+/// Notices a writer whose small writes come faster than any reply could, so that it awaits none.
+#[derive(Debug)]
+struct Chatter {
+    last_read: Instant,
+    streak: u8,
+}
+
+impl Chatter {
+    const SMALL: usize = 2 << 10;
+    const QUICK: Duration = Duration::from_micros(60);
+    const STREAK: u8 = 16;
+
+    /// Waking a reader costs a writer more than the write does, so it is left alone for this long.
+    const REST: Duration = Duration::from_millis(1);
+
+    /// Notes a read, and says until when to put the next one off.
+    fn note(&mut self, count: usize, now: Instant) -> Option<Instant> {
+        let quick = now - std::mem::replace(&mut self.last_read, now) < Self::QUICK;
+        self.streak = if quick && count < Self::SMALL { self.streak % Self::STREAK + 1 } else { 0 };
+        (self.streak == Self::STREAK).then_some(now + Self::REST)
+    }
+}
+
+#[derive(Debug)]
+enum Attention {
+    Watching(AsyncFd<Arc<OwnedFd>>),
+    Resting(Instant),
+}
+
 /// A non-blocking descriptor to read from.
 #[derive(Debug)]
 pub struct Source {
-    fd: AsyncFd<OwnedFd>,
+    fd: Arc<OwnedFd>,
+    attention: Attention,
     reader: ChunkReader,
+    chatter: Chatter,
 }
 
 impl Source {
     /// Takes a descriptor that is already non-blocking.
     pub fn new(fd: OwnedFd) -> io::Result<Self> {
-        Ok(Self { fd: os::register(fd, Interest::READABLE)?, reader: ChunkReader::default() })
+        let fd = Arc::new(fd);
+        Ok(Self {
+            attention: Attention::Watching(os::register(fd.clone(), Interest::READABLE)?),
+            fd,
+            reader: ChunkReader::default(),
+            chatter: Chatter { last_read: Instant::now(), streak: 0 },
+        })
     }
 
     /// The next bytes, or `None` at the end. It can be cancelled safely.
     pub async fn read(&mut self) -> io::Result<Option<Bytes>> {
-        let Self { fd, reader } = self;
-        let bytes = fd.async_io(Interest::READABLE, |fd| reader.read(fd.as_fd(), usize::MAX)).await?;
+        let Self { fd, attention, reader, chatter } = self;
+        let bytes = loop {
+            match attention {
+                Attention::Watching(fd) => {
+                    break fd.async_io(Interest::READABLE, |fd| reader.read(fd.as_fd(), usize::MAX)).await?;
+                }
+                Attention::Resting(until) => {
+                    tokio::time::sleep_until((*until).into()).await;
+                    *attention = Attention::Watching(os::register(fd.clone(), Interest::READABLE)?);
+                }
+            }
+        };
+        if let Some(until) = chatter.note(bytes.len(), Instant::now()) {
+            *attention = Attention::Resting(until);
+        }
         Ok(Some(bytes).filter(|bytes| !bytes.is_empty()))
     }
 
@@ -112,7 +164,7 @@ impl AsFd for Source {
 /// A non-blocking descriptor to write to.
 #[derive(Debug)]
 pub struct Sink {
-    fd: AsyncFd<OwnedFd>,
+    fd: AsyncFd<Arc<OwnedFd>>,
     bulk: BulkDetector,
 }
 
@@ -145,5 +197,23 @@ impl Sink {
                 Err(_) => Ok(0),
             };
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn rests(count: usize, gap: Duration) -> usize {
+        let start = Instant::now();
+        let mut chatter = Chatter { last_read: start, streak: 0 };
+        (1..=160).filter_map(|read| chatter.note(count, start + gap * read)).count()
+    }
+
+    #[test]
+    fn only_small_writes_in_quick_succession_are_left_to_gather() {
+        assert_eq!(rests(1, Duration::from_micros(5)), 10);
+        assert_eq!(rests(1, Duration::from_micros(100)), 0);
+        assert_eq!(rests(64 << 10, Duration::from_micros(5)), 0);
     }
 }

@@ -2,9 +2,8 @@
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 
-use flate2::{Compress, Compression, Decompress, FlushCompress, FlushDecompress, Status};
-
 use crate::chunks::Chunks;
+use crate::compression::{self, Packer, Place, Unpacker};
 
 /// The size of a frame's header.
 pub const HEADER_LEN: usize = 16;
@@ -62,9 +61,28 @@ pub enum Body {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Frame {
     /// Tells this frame from one that a peer restored from a snapshot would put in its place.
+    /// In an acknowledgement it holds the sender's [`Abilities`].
     pub stamp: u32,
     /// What the frame says.
     pub body: Body,
+}
+
+/// What a peer takes beyond the least that the protocol asks for, as bits.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Abilities(pub u32);
+
+impl Abilities {
+    /// Frames that are compressed with zstd.
+    pub const ZSTD: Self = Self(1);
+    /// Credit of up to [`MAX_DISTANT_WINDOW`](crate::link::limits::MAX_DISTANT_WINDOW).
+    pub const WIDE_WINDOWS: Self = Self(2);
+    /// Those of this implementation.
+    pub const OURS: Self = Self(Self::ZSTD.0 | Self::WIDE_WINDOWS.0);
+
+    /// Whether `ability` is among them.
+    pub fn include(self, ability: Self) -> bool {
+        self.0 & ability.0 != 0
+    }
 }
 
 mod kind {
@@ -77,6 +95,8 @@ mod kind {
     pub const ACK: u8 = 7;
     pub const GOODBYE: u8 = 8;
     pub const DEFLATED: u8 = 9;
+    pub const ZSTD_FIRST: u8 = 10;
+    pub const ZSTD_NEXT: u8 = 11;
 }
 
 /// Why bytes are not a frame.
@@ -90,7 +110,7 @@ pub enum Error {
     #[error("a frame of kind {kind} cannot be {length} bytes long")]
     WrongLength { kind: u8, length: usize },
     #[error("compressed data that is corrupt or larger than a frame")]
-    BadDeflate,
+    BadCompression,
 }
 
 impl Frame {
@@ -115,17 +135,13 @@ impl Frame {
 
     /// Appends a data frame in compressed form, if that saves a tenth of it, and says whether it did.
     #[must_use]
-    pub fn encode_deflated(&self, out: &mut Chunks) -> bool {
-        let Body::Data(stream, lane, bytes) = &self.body else { return false };
-        let mut packed = Vec::with_capacity(bytes.len() / 10 * 9);
-        let status =
-            Compress::new(Compression::new(2), false).compress_vec(bytes, &mut packed, FlushCompress::Finish);
-        let fits = matches!(status, Ok(Status::StreamEnd));
-        if fits {
-            self.encode_header(kind::DEFLATED, *stream, *lane, packed.len(), out);
-            out.push(packed.into());
-        }
-        fits
+    pub fn encode_packed(&self, packer: &mut Packer, out: &mut Chunks) -> bool {
+        let Body::Data(stream, lane, ref bytes) = self.body else { return false };
+        let Some((place, packed)) = packer.pack((stream, lane), bytes) else { return false };
+        let kind = if place == Place::First { kind::ZSTD_FIRST } else { kind::ZSTD_NEXT };
+        self.encode_header(kind, stream, lane, packed.len(), out);
+        out.push(packed.into());
+        true
     }
 
     /// Appends the frame to `out`.
@@ -170,7 +186,7 @@ impl Header {
         let (stamp, length) = (bytes.get_u32(), bytes.get_u32() as usize);
         let lengths = match kind {
             kind::OPEN | kind::END | kind::STOP | kind::CLOSE | kind::GOODBYE => 0..=0,
-            kind::DATA | kind::DEFLATED => 1..=MAX_PAYLOAD,
+            kind::DATA | kind::DEFLATED | kind::ZSTD_FIRST | kind::ZSTD_NEXT => 1..=MAX_PAYLOAD,
             kind::CREDIT => 4..=4,
             kind::ACK => 8..=8,
             _ => return Err(Error::UnknownKind(kind)),
@@ -182,16 +198,24 @@ impl Header {
         Ok(Self { kind, lane, stream, stamp, length })
     }
 
-    fn with(self, mut payload: Bytes) -> Result<Frame, Error> {
+    fn with(self, mut payload: Bytes, unpacker: &mut Unpacker) -> Result<Frame, Error> {
         let Self { stream, lane, .. } = self;
+        let data = |bytes: Option<_>| {
+            bytes.map(|bytes| Body::Data(stream, lane, bytes)).ok_or(Error::BadCompression)
+        };
         let body = match self.kind {
             kind::OPEN => Body::Open(stream),
             kind::DATA => Body::Data(stream, lane, payload),
-            kind::DEFLATED => Body::Data(stream, lane, inflate(&payload).ok_or(Error::BadDeflate)?),
+            kind::DEFLATED => data(compression::inflate(&payload))?,
+            kind::ZSTD_FIRST => data(unpacker.unpack((stream, lane), Place::First, &payload))?,
+            kind::ZSTD_NEXT => data(unpacker.unpack((stream, lane), Place::Next, &payload))?,
             kind::END => Body::End(stream, lane),
             kind::CREDIT => Body::Credit(stream, lane, payload.get_u32()),
             kind::STOP => Body::Stop(stream, lane),
-            kind::CLOSE => Body::Close(stream),
+            kind::CLOSE => {
+                unpacker.forget(stream);
+                Body::Close(stream)
+            }
             kind::ACK => Body::Ack(payload.get_u64()),
             _ => Body::Goodbye,
         };
@@ -199,18 +223,12 @@ impl Header {
     }
 }
 
-fn inflate(packed: &[u8]) -> Option<Bytes> {
-    let mut bytes = Vec::with_capacity(MAX_PAYLOAD + 1);
-    let status = Decompress::new(false).decompress_vec(packed, &mut bytes, FlushDecompress::Finish).ok()?;
-    bytes.shrink_to_fit();
-    (status == Status::StreamEnd && (1..=MAX_PAYLOAD).contains(&bytes.len())).then(|| bytes.into())
-}
-
 /// Cuts one connection's bytes into frames.
 #[derive(Debug, Default)]
 pub struct Decoder {
     buffer: BytesMut,
     awaited: Option<Header>,
+    unpacker: Unpacker,
 }
 
 impl Decoder {
@@ -241,6 +259,8 @@ impl Decoder {
         };
         let payload = self.buffer.split_to(header.length).freeze();
         let small = header.length < LARGE_PAYLOAD;
-        header.with(if small { Bytes::copy_from_slice(&payload) } else { payload }).map(Some)
+        header
+            .with(if small { Bytes::copy_from_slice(&payload) } else { payload }, &mut self.unpacker)
+            .map(Some)
     }
 }

@@ -7,12 +7,14 @@
 
 pub mod chunks;
 pub mod codec;
+pub mod compression;
 pub mod descriptor;
 pub mod digest;
 pub mod frame;
 pub mod handshake;
 pub mod http;
 pub mod link;
+mod memory;
 pub mod message;
 pub mod os;
 pub mod parcel;

@@ -8,6 +8,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 use std::{fmt, io};
 
@@ -162,9 +163,9 @@ pub fn enlarge_vsock(socket: &impl AsFd) {
 }
 
 /// Has tokio watch `fd`.
-pub fn register(fd: OwnedFd, interest: Interest) -> io::Result<AsyncFd<OwnedFd>> {
+pub fn register(fd: impl Into<Arc<OwnedFd>>, interest: Interest) -> io::Result<AsyncFd<Arc<OwnedFd>>> {
     // SAFETY: an `OwnedFd` is the same open descriptor for as long as it exists, and no caller swaps it.
-    Ok(unsafe { AsyncFd::register_with_interest(fd, interest) }?)
+    Ok(unsafe { AsyncFd::register_with_interest(fd.into(), interest) }?)
 }
 
 /// Retries `accept`, whose failures pass: a client that left early, or no descriptor to spare.
@@ -180,6 +181,7 @@ pub async fn until_accepted<T, F: Future<Output = io::Result<T>>>(mut accept: im
 
 /// The runtime of the guest and of the daemon: one thread for the links, and one for each blocking job.
 pub fn runtime() -> io::Result<tokio::runtime::Runtime> {
+    crate::memory::keep_spare();
     tokio::runtime::Builder::new_current_thread()
         .enable_all()
         // Looking for new events often keeps small calls quick while bulk keeps the thread busy.

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use boxlink_protocol::chunks::Chunks;
-use boxlink_protocol::frame::{Body, Decoder, Frame, Lane, MAX_PAYLOAD, StreamId};
+use boxlink_protocol::compression::Packer;
+use boxlink_protocol::frame::{self, Body, Decoder, Frame, Lane, MAX_PAYLOAD, StreamId};
 use boxlink_protocol::link::limits::*;
 use boxlink_protocol::link::{Event, Link, Mark, Read, Side, Violation};
 use bytes::{Buf, BufMut, Bytes};
@@ -48,6 +49,7 @@ struct Tally {
 struct End {
     link: Link,
     input: Decoder,
+    packer: Packer,
     /// What this end has sent and the other has not yet received.
     wire: Chunks,
     lanes: BTreeMap<StreamId, [Tally; 3]>,
@@ -62,6 +64,7 @@ impl End {
         Self {
             link,
             input: Decoder::default(),
+            packer: Packer::default(),
             wire: Chunks::default(),
             lanes: BTreeMap::new(),
             live: Vec::new(),
@@ -118,7 +121,7 @@ impl End {
         let mut frames = Vec::new();
         self.link.poll_transmit(now, &mut frames);
         for frame in frames {
-            if frame.data_len() % 5 != 1 || !frame.encode_deflated(&mut self.wire) {
+            if frame.data_len() % 5 != 1 || !frame.encode_packed(&mut self.packer, &mut self.wire) {
                 frame.encode(&mut self.wire);
             }
         }
@@ -178,7 +181,7 @@ impl Pair {
     fn cut(&mut self) {
         let marks = [self.ends[GUEST].link.received(), self.ends[HOST].link.received()];
         for (end, peer) in self.ends.iter_mut().zip(marks) {
-            (end.wire, end.input) = Default::default();
+            (end.wire, end.input, end.packer) = Default::default();
             end.link.handle_disconnect();
             end.link.handle_connect(self.now, peer, KEEPALIVE).expect("neither end lost its state");
         }
@@ -436,11 +439,74 @@ fn goodbye_follows_everything_that_was_written() {
     assert_eq!(pair.ends[HOST].tally(id, Lane::Data).read, 20_000);
 }
 
+fn decode(mut wire: impl Buf) -> Result<Vec<Frame>, frame::Error> {
+    let (mut decoder, mut frames) = (Decoder::default(), Vec::new());
+    while wire.has_remaining() {
+        decoder.buffer().put_u8(wire.get_u8());
+        frames.extend(decoder.next_frame()?);
+    }
+    Ok(frames)
+}
+
+fn zeroes(stream: u64, length: usize) -> Frame {
+    Frame { stamp: 0, body: Body::Data(StreamId(stream), Lane::Data, vec![0; length].into()) }
+}
+
 #[test]
 fn a_compressed_frame_cannot_unpack_to_more_than_a_frame() {
-    let (mut pair, mut wire) = (Pair::new(), Chunks::default());
-    let bomb = Frame { stamp: 0, body: Body::Data(StreamId(2), Lane::Data, vec![0; MAX_PAYLOAD + 1].into()) };
-    assert!(bomb.encode_deflated(&mut wire));
-    let refused = pair.ends[HOST].take(pair.now, &mut wire, usize::MAX);
-    assert_eq!(refused, Err(boxlink_protocol::frame::Error::BadDeflate.into()));
+    let packed = |length| {
+        let mut wire = Chunks::default();
+        assert!(zeroes(2, length).encode_packed(&mut Packer::default(), &mut wire));
+        wire
+    };
+    let deflated = |length| {
+        let mut payload = flate2::write::DeflateEncoder::new(Vec::new(), flate2::Compression::fast());
+        std::io::Write::write_all(&mut payload, &vec![0; length]).unwrap();
+        let (payload, mut wire) = (payload.finish().unwrap(), Chunks::default());
+        wire.copy(&[9, 1, 0, 0, 0, 0, 0, 2, 0, 0, 0, 0]);
+        wire.copy(&u32::try_from(payload.len()).unwrap().to_be_bytes());
+        wire.copy(&payload);
+        wire
+    };
+    for form in [packed, deflated] {
+        assert_eq!(decode(form(MAX_PAYLOAD)), Ok(vec![zeroes(2, MAX_PAYLOAD)]));
+        assert_eq!(decode(form(MAX_PAYLOAD + 1)), Err(frame::Error::BadCompression));
+        assert_eq!(decode(form(20 << 20)), Err(frame::Error::BadCompression));
+    }
+}
+
+#[test]
+fn a_lane_is_compressed_against_its_own_past_and_never_against_another() {
+    let text = content(StreamId(2), Lane::Data, 0, 4000).repeat(2);
+    let (mut packer, mut wire) = (Packer::default(), Chunks::default());
+    let frames = [2, 2, 4]
+        .map(|id| Frame { stamp: 0, body: Body::Data(StreamId(id), Lane::Data, text.clone().into()) });
+    let [first, again, other] = frames.each_ref().map(|frame| {
+        let before = wire.len();
+        assert!(frame.encode_packed(&mut packer, &mut wire));
+        wire.len() - before
+    });
+    assert!(again < first / 4 && other == first, "{first} {again} {other}");
+    assert_eq!(decode(wire), Ok(frames.into()));
+}
+
+#[test]
+fn only_a_distant_peer_that_says_it_takes_wide_windows_is_given_one() {
+    let window = |round_trip, abilities: frame::Abilities| {
+        let mut pair = Pair::new();
+        let id = pair.ends[HOST].open().unwrap();
+        pair.transmit(HOST);
+        pair.now += round_trip;
+        let mut wire = Chunks::default();
+        Frame { stamp: abilities.0, body: Body::Ack(1) }.encode(&mut wire);
+        pair.ends[HOST].take(pair.now, &mut wire, usize::MAX).unwrap();
+        pair.ends[HOST].link.streams.widen(id, Lane::Data);
+        pair.settle();
+        let room = |_| Some(pair.ends[GUEST].write(id, Lane::Data, 1 << 20)).inspect(|_| pair.settle());
+        (0..20).filter_map(room).sum::<usize>()
+    };
+    let far = Duration::from_millis(40);
+    assert_eq!(window(far, frame::Abilities::OURS), MAX_DISTANT_WINDOW);
+    assert_eq!(window(far, frame::Abilities::default()), MAX_WINDOW);
+    assert_eq!(window(Duration::ZERO, frame::Abilities::OURS), MAX_WINDOW);
 }

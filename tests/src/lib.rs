@@ -70,6 +70,18 @@ pub fn free_port() -> u16 {
     std::iter::repeat_with(|| fastrand::u16(10_000..32_000)).find(free).unwrap()
 }
 
+/// Bytes in a mebibyte.
+pub const MIB: f64 = 1024.0 * 1024.0;
+
+/// A field of a file in a process's /proc folder. A size is in bytes.
+pub fn process_figure(pid: &impl std::fmt::Display, file: &str, field: &str) -> f64 {
+    let text = std::fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap();
+    let value = text.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':')).unwrap().trim();
+    value
+        .strip_suffix(" kB")
+        .map_or_else(|| value.parse().unwrap(), |size| size.parse::<f64>().unwrap() * 1024.0)
+}
+
 /// Waits for `condition`, and fails the test if it never comes.
 #[track_caller]
 pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {

@@ -87,7 +87,7 @@ pub fn reconcile(site: &Site, desired: &[Want], outside: &mut dyn Outside) -> Ve
             Status { tool, state, detail }
         })
         .collect();
-    report.sort_by_key(|status| status.tool);
+    report.sort_unstable_by_key(|status| status.tool);
     report
 }
 

@@ -31,7 +31,7 @@ impl Doors {
     pub fn open(self, guest: &Arc<Guest>) -> io::Result<()> {
         for (listener, request) in self.0 {
             listener.set_nonblocking(true)?;
-            tokio::spawn(serve(tokio::net::UnixListener::from_std(listener)?, request, guest.clone()));
+            crate::task::spawn(serve(tokio::net::UnixListener::from_std(listener)?, request, guest.clone()));
         }
         Ok(())
     }
@@ -43,7 +43,7 @@ async fn serve(listener: tokio::net::UnixListener, request: GuestRequest, guest:
         // With the host away, hanging up makes the client fail at once instead of waiting.
         let Some(host) = guest.connected_host() else { continue };
         let request = request.clone();
-        tokio::spawn(async move {
+        crate::task::spawn(async move {
             let (stream, mut control) = host.open(&request).await?;
             let (caller, mut lane) = (Caller::Process(client.peer_cred()?.pid()), stream.duplex());
             tokio::select! {

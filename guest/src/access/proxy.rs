@@ -63,10 +63,10 @@ impl Proxy {
         listener.set_nonblocking(true)?;
         let (listener, guest) = (tokio::net::TcpListener::from_std(listener)?, guest.clone());
         let login = self.login.map(|login| format!("Basic {}", BASE64_STANDARD.encode(login)));
-        tokio::spawn(async move {
+        crate::task::spawn(async move {
             loop {
                 let (client, _) = os::until_accepted(|| listener.accept()).await;
-                tokio::spawn(serve(guest.clone(), client, login.clone()));
+                crate::task::spawn(serve(guest.clone(), client, login.clone()));
             }
         });
         Ok(())

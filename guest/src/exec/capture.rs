@@ -13,6 +13,9 @@ use crate::server::Guest;
 /// The most that is taken from each stream. A program that writes more gets SIGPIPE.
 const MAX_OUTPUT: usize = 256 << 20;
 
+/// How apt, apk and git begin the line that says why they failed.
+const CAUSES: [&str; 3] = ["E:", "ERROR", "fatal:"];
+
 impl Guest {
     /// The program's stdout. Any status but 0 is an error, and a missing program is `NotFound`.
     pub fn capture(self: &Arc<Self>, exec: Exec) -> io::Result<Vec<u8>> {
@@ -31,7 +34,7 @@ impl Guest {
             let stderr = String::from_utf8_lossy(&stderr);
             let cause = stderr
                 .lines()
-                .find(|line| line.starts_with(['E', 'f']))
+                .find(|line| CAUSES.iter().any(|start| line.starts_with(start)))
                 .or(stderr.lines().last())
                 .unwrap_or_default();
             Err(io::Error::other(format!("{} {exit}: {cause:.500}", exec.argv[0])))

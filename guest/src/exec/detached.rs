@@ -25,7 +25,7 @@ pub fn keep(started: Started) {
     let Started { process, stdin, stdout, stderr } = started;
     let scrollback = watch::Sender::<Scrollback>::default();
     process.kept.get_or_init(|| Kept { scrollback: scrollback.clone(), stdin: Mutex::new(stdin) });
-    tokio::spawn(async move {
+    crate::task::spawn(async move {
         let record = async |mut output: Option<Output>, lane| {
             while let Some(source) = &mut output
                 && let Some(bytes) = source.next().await

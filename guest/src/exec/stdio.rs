@@ -168,7 +168,7 @@ impl Output {
         }
         // Children that live on may still write, and must neither block nor die of it.
         let mut source = self.source.take()?;
-        tokio::spawn(async move { while let Ok(Some(_)) = source.read().await {} });
+        crate::task::spawn(async move { while let Ok(Some(_)) = source.read().await {} });
         None
     }
 }

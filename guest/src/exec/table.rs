@@ -75,7 +75,11 @@ impl Processes {
         table.running.insert(pid, process.clone());
         if let Some(limit) = exec.timeout {
             let process = process.clone();
-            tokio::spawn(async move { timeout(limit, process.exit()).await.map_err(|_| process.time_out()) });
+            crate::task::spawn(async move {
+                if timeout(limit, process.exit()).await.is_err() {
+                    process.time_out();
+                }
+            });
         }
         let output = |source| Output::new(source, process.clone());
         Ok(Started {

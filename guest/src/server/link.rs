@@ -67,7 +67,7 @@ fn answer(guest: &Arc<Guest>, hello: Hello) -> Option<(Answer, Option<Driver>)> 
     }
     let session = Session::new(Side::Guest);
     let driver = session.resume(Mark::default(), keepalive).ok();
-    tokio::spawn(serve_session(guest.clone(), session.clone()));
+    crate::task::spawn(serve_session(guest.clone(), session.clone()));
     guest.host.send_replace(Some(Host { identity, latest: attempt, started_by: attempt, session }));
     Some((Answer::Fresh(info), driver))
 }

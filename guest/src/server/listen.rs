@@ -114,7 +114,7 @@ impl Listener {
                     let (socket, from) = os::until_accepted(|| listener.accept()).await;
                     // Any process in the box can connect over vsock's loopback.
                     if from.cid() == peer {
-                        tokio::spawn(link::admit(guest.clone(), Box::new(socket)));
+                        crate::task::spawn(link::admit(guest.clone(), Box::new(socket)));
                     }
                 }
             }
@@ -124,7 +124,7 @@ impl Listener {
                 loop {
                     let (socket, _) = os::until_accepted(|| listener.accept()).await;
                     os::enlarge_socket(&socket);
-                    tokio::spawn(link::admit(guest.clone(), Box::new(socket)));
+                    crate::task::spawn(link::admit(guest.clone(), Box::new(socket)));
                 }
             }
         }

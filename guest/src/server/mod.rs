@@ -132,7 +132,7 @@ async fn shut_down(guest: &Guest, grace: Duration) {
 
 async fn serve_session(guest: Arc<Guest>, session: Session) {
     while let Ok(stream) = session.accept().await {
-        tokio::spawn(serve_stream(guest.clone(), stream));
+        crate::task::spawn(serve_stream(guest.clone(), stream));
     }
 }
 

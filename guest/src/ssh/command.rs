@@ -27,7 +27,7 @@ impl Command {
     /// A command that did not start is reported as a shell would: a refused request could not say why.
     pub fn relay(started: Result<Started, Failure>, channel: Channel<Msg>, connection: Handle) -> Self {
         let process = started.as_ref().ok().map(|started| started.process.clone());
-        let relay = tokio::spawn(async move {
+        let relay = crate::task::spawn(async move {
             let (from_client, to_client) = channel.split();
             let exit = match started {
                 Ok(started) => run(started, from_client, &to_client).await,

@@ -125,13 +125,13 @@ impl Client {
 
     fn carry_link(&mut self, id: ChannelId, session: &mut Session) -> Result {
         let Some((channel, _)) = self.preparing.remove(&id) else { return session.channel_failure(id) };
-        tokio::spawn(server::admit(self.guest.clone(), Box::new(channel.into_stream())));
+        crate::task::spawn(server::admit(self.guest.clone(), Box::new(channel.into_stream())));
         session.channel_success(id)
     }
 
     fn add_tunnel(&mut self, tunnel: impl Future<Output = ()> + Send + 'static) {
         while self.tunnels.try_join_next().is_some() {}
-        self.tunnels.spawn(tunnel);
+        self.tunnels.spawn(Box::pin(tunnel) as crate::task::Task);
     }
 }
 

@@ -99,7 +99,7 @@ impl Listener {
             let door = Door::Network { keys: self.keys.clone(), on_login: Some(on_login) };
             let served =
                 serve(Client::new(guest.clone(), Exec::default(), door), self.config.clone(), socket);
-            tokio::spawn(async move {
+            crate::task::spawn(async move {
                 tokio::pin!(served);
                 tokio::select! {
                     biased;

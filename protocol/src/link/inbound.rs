@@ -3,11 +3,25 @@
 use bytes::Bytes;
 
 use super::Violation;
-use super::limits::{BUDGET_SHARE, INITIAL_WINDOW, MAX_WINDOW};
+use super::limits::{BUDGET_SHARE, INITIAL_WINDOW, MAX_WINDOW, RECEIVE_BUDGET};
 use crate::chunks::Chunks;
 
 /// A window grows to this many times what its reader has taken, so quiet lanes leave the budget alone.
 const GROWTH: usize = 16;
+
+/// What a link's lanes share for their windows.
+#[derive(Debug)]
+pub struct Budget {
+    free: usize,
+    /// The most that one window may grow to.
+    pub widest: usize,
+}
+
+impl Default for Budget {
+    fn default() -> Self {
+        Self { free: RECEIVE_BUDGET, widest: MAX_WINDOW }
+    }
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum State {
@@ -63,7 +77,7 @@ impl Inbound {
         self.unread.len()
     }
 
-    pub fn read(&mut self, most: usize, budget: &mut usize) -> Option<Bytes> {
+    pub fn read(&mut self, most: usize, budget: &mut Budget) -> Option<Bytes> {
         let bytes = self.unread.pop(most)?;
         self.total_read = self.total_read.saturating_add(bytes.len());
         if self.reusable() >= self.window / 4 {
@@ -73,7 +87,7 @@ impl Inbound {
     }
 
     /// Skips the window's gradual growth.
-    pub fn widen(&mut self, budget: &mut usize) {
+    pub fn widen(&mut self, budget: &mut Budget) {
         self.total_read = self.total_read.max(MAX_WINDOW);
         self.grant(budget);
     }
@@ -82,26 +96,26 @@ impl Inbound {
         self.window - self.credit - self.owed - self.unread.len()
     }
 
-    fn grant(&mut self, budget: &mut usize) {
+    fn grant(&mut self, budget: &mut Budget) {
         if self.state != State::Open {
             return;
         }
         let committed = self.window - self.reusable();
-        let available = *budget + self.window - INITIAL_WINDOW;
-        let wanted = self.total_read.saturating_mul(GROWTH).clamp(INITIAL_WINDOW, MAX_WINDOW);
+        let available = budget.free + self.window - INITIAL_WINDOW;
+        let wanted = self.total_read.saturating_mul(GROWTH).clamp(INITIAL_WINDOW, budget.widest);
         self.window = wanted.min(INITIAL_WINDOW + available / BUDGET_SHARE).max(committed);
-        *budget = available + INITIAL_WINDOW - self.window;
+        budget.free = available + INITIAL_WINDOW - self.window;
         self.owed += self.window - committed;
     }
 
     /// Drops what is unread and returns the lane's share of the budget.
-    pub fn stop(&mut self, budget: &mut usize) {
+    pub fn stop(&mut self, budget: &mut Budget) {
         if self.state == State::Open {
             self.state = State::Stopping;
         }
         self.unread = Chunks::default();
         self.owed = 0;
-        *budget += std::mem::replace(&mut self.window, INITIAL_WINDOW) - INITIAL_WINDOW;
+        budget.free += std::mem::replace(&mut self.window, INITIAL_WINDOW) - INITIAL_WINDOW;
     }
 
     pub fn has_news(&self) -> bool {

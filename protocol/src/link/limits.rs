@@ -6,6 +6,9 @@ pub const INITIAL_WINDOW: usize = 32 << 10;
 /// The most that one lane may have in flight or unread.
 pub const MAX_WINDOW: usize = 4 << 20;
 
+/// The same on a distant link, which is only as fast as a window in each round trip.
+pub const MAX_DISTANT_WINDOW: usize = 8 << 20;
+
 /// What all lanes together may have in flight or unread, beyond their initial windows.
 pub const RECEIVE_BUDGET: usize = 64 << 20;
 

@@ -16,10 +16,12 @@ use bytes::Bytes;
 
 use self::journal::Journal;
 pub use self::journal::{Diverged, Mark};
-use self::limits::{ACKNOWLEDGE_EVERY, MAX_GUEST_STREAMS, MAX_HOST_STREAMS, SILENT_INTERVALS};
+use self::limits::{
+    ACKNOWLEDGE_EVERY, MAX_DISTANT_WINDOW, MAX_GUEST_STREAMS, MAX_HOST_STREAMS, MAX_WINDOW, SILENT_INTERVALS,
+};
 pub use self::pace::Pace;
 pub use self::streams::Streams;
-use crate::frame::{self, Body, Frame, Lane, MAX_PAYLOAD, StreamId};
+use crate::frame::{self, Abilities, Body, Frame, Lane, MAX_PAYLOAD, StreamId};
 
 /// Which end of a link this is.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -130,6 +132,7 @@ pub struct Link {
     pub streams: Streams,
     journal: Journal,
     received: Mark,
+    peer: Abilities,
     connection: Option<Connection>,
     phase: Phase,
     born: Instant,
@@ -142,6 +145,7 @@ impl Link {
             streams: Streams::new(side),
             journal: Journal::default(),
             received: Mark::default(),
+            peer: Abilities::default(),
             connection: None,
             phase: Phase::Running,
             born: now,
@@ -161,6 +165,11 @@ impl Link {
     /// What is known of the connection's speed.
     pub fn pace(&self) -> Pace {
         self.connection.as_ref().map(|connection| connection.pace).unwrap_or_default()
+    }
+
+    /// What the peer has said that it takes.
+    pub fn peer(&self) -> Abilities {
+        self.peer
     }
 
     /// Whether there is a connection.
@@ -213,6 +222,9 @@ impl Link {
                         before - self.journal.cost(),
                         self.journal.cost(),
                     );
+                    self.peer = Abilities(frame.stamp);
+                    let wide = connection.pace.is_distant() && self.peer.include(Abilities::WIDE_WINDOWS);
+                    self.streams.budget.widest = if wide { MAX_DISTANT_WINDOW } else { MAX_WINDOW };
                 }
                 Body::Goodbye => self.phase = Phase::Over,
                 _ => {
@@ -276,7 +288,7 @@ impl Link {
         if rides_along || connection.unacknowledged >= ACKNOWLEDGE_EVERY || now >= connection.next_keepalive()
         {
             connection.unacknowledged = 0;
-            out.push(Frame { stamp: 0, body: Body::Ack(self.received.frames) });
+            out.push(Frame { stamp: Abilities::OURS.0, body: Body::Ack(self.received.frames) });
         }
         if self.phase == Phase::Leaving && drained {
             self.phase = Phase::Over;

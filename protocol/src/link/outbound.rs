@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use super::Violation;
-use super::limits::{INITIAL_WINDOW, MAX_WINDOW};
+use super::limits::{INITIAL_WINDOW, MAX_DISTANT_WINDOW};
 use crate::chunks::Chunks;
 use crate::frame::MAX_PAYLOAD;
 
@@ -61,7 +61,7 @@ impl Outbound {
 
     pub fn handle_credit(&mut self, bytes: u32) -> Result<(), Violation> {
         self.credit = self.credit.saturating_add(bytes as usize);
-        if self.credit > MAX_WINDOW { Err(Violation::WindowTooLarge) } else { Ok(()) }
+        if self.credit > MAX_DISTANT_WINDOW { Err(Violation::WindowTooLarge) } else { Ok(()) }
     }
 
     /// Drops what is queued and says how much that was.

@@ -8,11 +8,14 @@ use super::limits::ACKNOWLEDGE_EVERY;
 const SAMPLE_TIME: Duration = Duration::from_millis(200);
 const SAMPLE_BYTES: usize = 8 << 20;
 
+/// A peer is distant if no round trip to it has been shorter than this.
+const DISTANT: Duration = Duration::from_millis(5);
+
 /// What is known of a connection's speed.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Pace {
     /// The shortest time that a frame has taken to be acknowledged.
-    pub round_trip: Option<Duration>,
+    round_trip: Option<Duration>,
     /// Bytes of data per second, before any compression, while the connection had a backlog.
     pub rate: Option<f64>,
     /// A frame that is being timed, by its number.
@@ -24,6 +27,11 @@ pub struct Pace {
 }
 
 impl Pace {
+    /// Whether the peer is known to be across a network.
+    pub fn is_distant(&self) -> bool {
+        self.round_trip.is_some_and(|time| time >= DISTANT)
+    }
+
     pub(super) fn handle_sent(&mut self, now: Instant, frames: u64, unacknowledged: usize) {
         self.probe.get_or_insert((frames, now));
         if unacknowledged >= ACKNOWLEDGE_EVERY {

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, VecDeque};
 
 use bytes::Bytes;
 
-use super::inbound::Inbound;
-use super::limits::{INITIAL_WINDOW, MAX_QUEUED, RECEIVE_BUDGET, SEND_BUDGET, SMALL_WRITE};
+use super::inbound::{Budget, Inbound};
+use super::limits::{INITIAL_WINDOW, MAX_QUEUED, SEND_BUDGET, SMALL_WRITE};
 use super::outbound::Outbound;
 use super::{Event, Read, Side, Stopped, TooManyStreams, Violation};
 use crate::frame::{Body, Lane, StreamId};
@@ -43,7 +43,7 @@ pub struct Streams {
     urgent: VecDeque<StreamId>,
     /// Lanes with bulk queued, which take turns.
     rota: VecDeque<(StreamId, Lane)>,
-    free_budget: usize,
+    pub(super) budget: Budget,
     queued: usize,
     events: VecDeque<Event>,
 }
@@ -57,7 +57,7 @@ impl Streams {
             open: [0, 0],
             urgent: VecDeque::new(),
             rota: VecDeque::new(),
-            free_budget: RECEIVE_BUDGET,
+            budget: Budget::default(),
             queued: 0,
             events: VecDeque::new(),
         }
@@ -123,7 +123,7 @@ impl Streams {
     pub fn read(&mut self, id: StreamId, lane: Lane, most: usize) -> Read {
         let Some(stream) = active(&mut self.table, id) else { return Read::Cut };
         let inbound = &mut stream.inbound[lane as usize];
-        match inbound.read(most, &mut self.free_budget) {
+        match inbound.read(most, &mut self.budget) {
             Some(bytes) => {
                 if inbound.has_news() {
                     self.hurry(id);
@@ -146,9 +146,9 @@ impl Streams {
         self.change_inbound(id, lane, Inbound::stop);
     }
 
-    fn change_inbound(&mut self, id: StreamId, lane: Lane, change: fn(&mut Inbound, &mut usize)) {
+    fn change_inbound(&mut self, id: StreamId, lane: Lane, change: fn(&mut Inbound, &mut Budget)) {
         if let Some(stream) = active(&mut self.table, id) {
-            change(&mut stream.inbound[lane as usize], &mut self.free_budget);
+            change(&mut stream.inbound[lane as usize], &mut self.budget);
             if stream.inbound[lane as usize].has_news() {
                 self.hurry(id);
             }
@@ -159,7 +159,7 @@ impl Streams {
     pub fn close(&mut self, id: StreamId) {
         if let Some(stream) = active(&mut self.table, id) {
             stream.local = Use::Closing;
-            stream.inbound.iter_mut().for_each(|lane| lane.stop(&mut self.free_budget));
+            stream.inbound.iter_mut().for_each(|lane| lane.stop(&mut self.budget));
             self.events.push_back(Event::Closed(id));
             self.hurry(id);
         }

@@ -12,8 +12,9 @@ use tokio::time::Sleep;
 use super::squeeze::Squeezer;
 use super::{Session, State};
 use crate::chunks::Chunks;
-use crate::frame::Decoder;
-use crate::link::{Silent, Violation};
+use crate::frame::{Abilities, Decoder};
+use crate::link::{Mark, Silent, Violation};
+use crate::memory;
 
 /// How many reads and writes a driver makes before it lets other tasks run.
 const TURN: usize = 4;
@@ -58,12 +59,14 @@ pub struct Driver {
     output: Chunks,
     unflushed: bool,
     squeezer: Squeezer,
+    /// How far the link had got when spare memory was last released.
+    tidied_at: Mark,
 }
 
 impl Driver {
     pub(super) fn new(session: Session, generation: u64) -> Self {
-        let (input, output, squeezer) = Default::default();
-        Self { session, generation, input, output, unflushed: false, squeezer }
+        let (input, output, squeezer, tidied_at) = Default::default();
+        Self { session, generation, input, output, unflushed: false, squeezer, tidied_at }
     }
 
     /// Serves the session until the connection ends.
@@ -131,9 +134,15 @@ impl Driver {
             let mut frames = Vec::new();
             let (more, pace) = Self::with(&self.session, self.generation, |state| {
                 state.link.poll_transmit(Instant::now(), &mut frames);
-                (state.link.wants_to_transmit() && !state.link.is_over(), state.link.pace())
+                let pace = state.link.peer().include(Abilities::ZSTD).then(|| state.link.pace());
+                (state.link.wants_to_transmit() && !state.link.is_over(), pace)
             })?;
-            frames.iter().for_each(|frame| self.squeezer.encode(frame, &pace, &mut self.output));
+            for frame in frames {
+                match &pace {
+                    Some(pace) => self.squeezer.encode(&frame, pace, &mut self.output),
+                    None => frame.encode(&mut self.output),
+                }
+            }
             if self.output.is_empty() {
                 self.unflushed = self.unflushed && pin!(connection.flush()).poll(cx)?.is_pending();
                 return Ok(more);
@@ -162,12 +171,20 @@ impl Driver {
         if timer.as_mut().poll(cx).is_ready()
             && let Some(due) = due
         {
+            self.tidy();
             timer.as_mut().reset(due.into());
             if timer.poll(cx).is_ready() {
                 cx.waker().wake_by_ref();
             }
         }
         Ok(())
+    }
+
+    fn tidy(&mut self) {
+        let received = self.session.received();
+        if std::mem::replace(&mut self.tidied_at, received) != received {
+            memory::release_spare();
+        }
     }
 }
 

@@ -54,9 +54,9 @@ pub fn apply(
 pub fn undo(folder: &Path, journals: &Path, name: Token) -> io::Result<Vec<Problem>> {
     let mut editor = Editor { root: Root::open(folder)?, stage: Stage::new(), problems: Vec::new() };
     let journal = Journal::new(journals, name);
-    let mut steps = journal.steps()?;
-    steps.sort_by_key(|step| step.change.old.is_some());
-    for step in steps {
+    let (added, others): (Vec<_>, Vec<_>) =
+        journal.steps()?.into_iter().partition(|step| step.change.old.is_none());
+    for step in added.into_iter().chain(others) {
         let Change { path, old, new, .. } = &step.change;
         editor.attempt(path, |editor| match (editor.root.read(&path.0, io::sink())?.unzip(), old) {
             ((now, _), _) if now == *old => Ok(()),

@@ -76,7 +76,7 @@ impl Journal {
             self.0.parent().and_then(|journals| fs::read_dir(journals).ok()).into_iter().flatten().flatten();
         let mut by_age: Vec<_> =
             all.filter_map(|entry| Some((entry.metadata().ok()?.modified().ok()?, entry.path()))).collect();
-        by_age.sort();
+        by_age.sort_unstable();
         // One that cannot be removed only takes up room.
         by_age
             .iter()

@@ -42,7 +42,7 @@ pub fn expand(sources: &Sources) -> Vec<Vec<u8>> {
         let mut found =
             if sources.glob && !exists(path) { candidates(&sources.base, path) } else { Vec::new() };
         found.retain(|path| exists(path));
-        found.sort();
+        found.sort_unstable();
         all.extend(if found.is_empty() { vec![path.clone()] } else { found });
     }
     all

@@ -5,9 +5,14 @@
 
 mod copy;
 mod exec;
+mod footprint;
 mod proxy;
+mod qemu_ga;
 mod race;
-mod reach;
+mod report;
+mod services;
+mod ssh;
+mod vm;
 mod workspace;
 
 use std::path::Path;
@@ -21,12 +26,14 @@ pub struct Arena {
     pub sandbox: Sandbox,
     /// The absolute path of `far/`.
     pub far: String,
+    /// What kind of file system it is on.
+    pub medium: &'static str,
     _sshd: Sshd,
 }
 
 impl Arena {
-    fn new(parent: &Path) -> Self {
-        let host = Host::in_folder(parent);
+    fn new(parent: &str, medium: &'static str) -> Self {
+        let host = Host::in_folder(Path::new(parent));
         host.ok(
             "mkdir far; ssh-keygen -qt ed25519 -N '' -f key; boxlink up b --workspace none --mount far:rw",
         );
@@ -43,6 +50,7 @@ impl Arena {
             sandbox: host.client().sandbox("b"),
             far: host.path("far").display().to_string(),
             host,
+            medium,
             _sshd: sshd,
         }
     }
@@ -55,18 +63,20 @@ impl Drop for Arena {
 }
 
 fn main() {
-    println!(
-        "Medians. The last column is each time as a multiple of the first. ssh encrypts; a local link does not."
-    );
-    let memory = Arena::new(Path::new("/dev/shm"));
+    println!("Medians, with the others' as multiples of boxlink's. ssh encrypts, and a local link does not.");
+    footprint::all();
+    let memory = Arena::new("/dev/shm", "tmpfs");
     exec::all(&memory);
-    copy::all(&memory, "tmpfs");
-    workspace::all(&memory, "tmpfs");
-    reach::all(&memory);
+    services::all(&memory);
+    copy::all(&memory);
+    workspace::all(&memory);
+    ssh::all(&memory);
     drop(memory);
-    let disk = Arena::new(Path::new("/var/tmp"));
-    copy::all(&disk, "disk");
-    workspace::all(&disk, "disk");
+    let disk = Arena::new("/var/tmp", "disk");
+    copy::all(&disk);
+    workspace::all(&disk);
     drop(disk);
+    vm::all();
     proxy::all();
+    report::write(Path::new(env!("CARGO_TARGET_TMPDIR")));
 }

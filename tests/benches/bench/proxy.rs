@@ -2,10 +2,11 @@
 
 use std::path::Path;
 
-use boxlink_tests::Host;
 use boxlink_tests::forge::{Forge, TOKEN};
+use boxlink_tests::{Host, process_figure};
 
 use crate::race::{Race, is_wanted};
+use crate::report::figure;
 
 const CALLS: &str = "proxy: 1,000 API calls on one connection";
 const CONNECTIONS: &str = "proxy: 100 API calls, each on a new connection";
@@ -42,11 +43,17 @@ pub fn all() {
         head -c 500M /dev/urandom | split -b 256K; git add .; git commit -qm big; git gc -q; rm x*");
     let url = "https://LOGIN@github.test/team/big.git";
     let empty = "rm -rf forge/team/big.git; git init -q --bare forge/team/big.git";
-    race(PUSH, &format!("git -C big push -q {url} main")).before(empty).run();
+    race(PUSH, &format!("git -C big push -q {url} main"))
+        .before(empty)
+        .check("[ $(git -C forge/team/big.git rev-parse main) = $(git -C far/big rev-parse main) ]")
+        .within(1.15, "direct")
+        .run();
     forge.ok(&format!("{empty}; git -C far/big push -q ../../forge/team/big.git main"));
-    race(CLONE, &format!("git clone -qn {url} clone")).before("rm -rf far/clone").run();
-    println!(
-        "\nThe daemon's peak memory: {}",
-        forge.ok(&format!("awk '/VmHWM/ {{ print $2, $3 }}' /proc/{}/status", forge.daemon()))
-    );
+    race(CLONE, &format!("git clone -qn {url} clone"))
+        .before("rm -rf far/clone")
+        .check("git -C far/clone cat-file -e origin/main:xaa")
+        .within(1.15, "direct")
+        .run();
+    let peak = process_figure(&forge.daemon(), "status", "VmHWM") / 1e6;
+    figure("proxy: the daemon's peak memory", peak, "MB", Some(50.0));
 }

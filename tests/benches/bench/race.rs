@@ -1,15 +1,29 @@
-//! Times contenders at the same work, interleaved, and prints medians and ratios.
+//! Times contenders at the same work, interleaved, and judges the ratios.
 
 use std::time::{Duration, Instant};
 
 use boxlink_tests::Host;
 
-type Step<'a> = Box<dyn FnMut() + 'a>;
+use crate::report::{self, Row, Verdict};
+
+/// How many attempts a contender makes each time that its load is started.
+const BURST: usize = 50;
+
+/// How long a load gets to reach its full speed.
+const RUN_UP: Duration = Duration::from_millis(200);
 
 struct Contender<'a> {
     name: &'a str,
-    run: Step<'a>,
+    run: Box<dyn FnMut() + 'a>,
+    load: Option<String>,
     times: Vec<Duration>,
+}
+
+enum Target<'a> {
+    /// At least this many times as fast as the best of these.
+    Ahead(f64, &'a [&'a str]),
+    /// At most this many times as slow as that one.
+    Within(f64, &'a str),
 }
 
 /// One kind of work. The first contender is boxlink's, and the others are given as multiples of it.
@@ -17,10 +31,11 @@ pub struct Race<'a> {
     host: &'a Host,
     title: String,
     rounds: usize,
-    quantile: f64,
+    under_load: bool,
     before: Option<String>,
     check: Option<String>,
     contenders: Vec<Contender<'a>>,
+    targets: Vec<Target<'a>>,
 }
 
 /// Whether the command line selects work of this title.
@@ -31,20 +46,8 @@ pub fn is_wanted(title: &str) -> bool {
 
 impl<'a> Race<'a> {
     pub fn new(host: &'a Host, title: impl Into<String>, rounds: usize) -> Self {
-        Self {
-            host,
-            title: title.into(),
-            rounds,
-            quantile: 0.5,
-            before: None,
-            check: None,
-            contenders: Vec::new(),
-        }
-    }
-
-    /// Compares the 95th percentile instead of the median.
-    pub fn tail(self) -> Self {
-        Self { quantile: 0.95, ..self }
+        let (before, check, contenders, targets) = Default::default();
+        Self { host, title: title.into(), rounds, under_load: false, before, check, contenders, targets }
     }
 
     /// An untimed script to run before each attempt.
@@ -58,7 +61,7 @@ impl<'a> Race<'a> {
     }
 
     pub fn call(mut self, name: &'a str, run: impl FnMut() + 'a) -> Self {
-        self.contenders.push(Contender { name, run: Box::new(run), times: Vec::new() });
+        self.contenders.push(Contender { name, run: Box::new(run), load: None, times: Vec::new() });
         self
     }
 
@@ -75,41 +78,72 @@ impl<'a> Race<'a> {
         self.call(name, move || assert!(command.status().unwrap().success(), "{command:?}"))
     }
 
+    /// Runs `command` beside the last contender, and compares 95th percentiles instead of medians.
+    pub fn during(mut self, command: &str) -> Self {
+        self.contenders.last_mut().unwrap().load = Some(format!("exec {command}"));
+        Self { under_load: true, ..self }
+    }
+
+    pub fn ahead(mut self, times: f64, of_the_best: &'a [&'a str]) -> Self {
+        self.targets.push(Target::Ahead(times, of_the_best));
+        self
+    }
+
+    pub fn within(mut self, times: f64, of: &'a str) -> Self {
+        self.targets.push(Target::Within(times, of));
+        self
+    }
+
     pub fn run(mut self) {
         if !is_wanted(&self.title) {
             return;
         }
-        // The first round only warms caches up.
-        for round in 0..=self.rounds {
+        for _ in 0..self.rounds {
             let mut order: Vec<_> = self.contenders.iter_mut().collect();
             fastrand::shuffle(&mut order);
             for contender in order {
-                self.before.iter().for_each(|script| drop(self.host.ok(script)));
-                let start = Instant::now();
-                (contender.run)();
-                contender.times.extend((round > 0).then(|| start.elapsed()));
-                self.check.iter().for_each(|script| drop(self.host.ok(script)));
+                let _load = contender
+                    .load
+                    .as_ref()
+                    .map(|load| self.host.start(load))
+                    .inspect(|_| std::thread::sleep(RUN_UP));
+                for _ in 0..if self.under_load { BURST } else { 1 } {
+                    self.before.iter().for_each(|script| drop(self.host.ok(script)));
+                    let start = Instant::now();
+                    (contender.run)();
+                    contender.times.push(start.elapsed());
+                    self.check.iter().for_each(|script| drop(self.host.ok(script)));
+                }
             }
         }
-        println!("\n{}", self.title);
-        let figures: Vec<_> = self
-            .contenders
-            .iter_mut()
-            .map(|contender| (contender.name, quantile(&mut contender.times, self.quantile)))
-            .collect();
-        for (name, time) in &figures {
-            println!(
-                "  {name:<34} {:>10.2} ms {:>7.2}x",
-                time.as_secs_f64() * 1e3,
-                time.div_duration_f64(figures[0].1)
-            );
-        }
+        self.judge().add();
     }
-}
 
-fn quantile(times: &mut [Duration], fraction: f64) -> Duration {
-    times.sort_unstable();
-    let below =
-        (0..times.len()).take_while(|&index| (index + 1) as f64 <= times.len() as f64 * fraction).count();
-    times[below.min(times.len() - 1)]
+    fn judge(mut self) -> Row {
+        let percentile = if self.under_load { 95 } else { 50 };
+        let mut figures = self.contenders.iter_mut().map(|Contender { name, times, .. }| {
+            times.sort_unstable();
+            (name.to_owned(), times[times.len() * percentile / 100])
+        });
+        let (_, ours) = figures.next().unwrap();
+        let others: Vec<_> =
+            figures.map(|(name, time)| (name.into(), time, time.div_duration_f64(ours))).collect();
+        let best = |names: &[&str]| {
+            let named = others.iter().filter(|(name, ..): &&(String, _, f64)| names.contains(&name.as_str()));
+            named.map(|(name, _, ratio)| (name.clone(), *ratio)).min_by(|a, b| a.1.total_cmp(&b.1)).unwrap()
+        };
+        let mut lead = None;
+        let judge = |target: &Target<'_>| match *target {
+            Target::Ahead(times, names) => {
+                let (name, ratio) = best(names);
+                lead.get_or_insert((name.clone(), ratio));
+                Verdict { goal: format!("{times}x as fast as {name}"), met: ratio >= times }
+            }
+            Target::Within(times, name) => {
+                Verdict { goal: format!("within {times}x of {name}"), met: best(&[name]).1 * times >= 1.0 }
+            }
+        };
+        let verdicts = self.targets.iter().map(judge).collect();
+        Row { title: self.title, ours: report::time(ours), others, verdicts, lead }
+    }
 }
