@@ -10,7 +10,8 @@ use std::path::PathBuf;
 use boxlink_protocol::codec;
 use boxlink_protocol::message::control::Call;
 use boxlink_protocol::os::OsBytes;
-use boxlink_protocol::parcel::{self, Landing, Piece, about};
+use boxlink_protocol::os::about;
+use boxlink_protocol::parcel::{self, Landing, Piece};
 use tempfile::NamedTempFile;
 
 use crate::ctl;

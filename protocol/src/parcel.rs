@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use walkdir::WalkDir;
 
 use crate::codec::Message;
-use crate::os::{self, OsBytes};
+use crate::os::{OsBytes, about};
 
 /// The most content in a parcel.
 pub const MAX_BYTES: u64 = 100_000_000;
@@ -60,11 +60,6 @@ impl Tally {
         }
         Ok(())
     }
-}
-
-/// Says which path an error is about.
-pub fn about(path: &Path) -> impl Fn(io::Error) -> io::Error {
-    move |error| io::Error::new(error.kind(), format!("{}: {}", path.display(), os::reason(&error)))
 }
 
 /// Turns `sources` into pieces. `open` gets each file and folder first, and may refuse it.

@@ -89,5 +89,5 @@ pub fn write(folder: &Folder, briefing: &Briefing) -> io::Result<()> {
 
 /// As a value in git's configuration.
 pub fn quoted(path: PathBuf) -> String {
-    format!("\"{}\"", path.display().to_string().replace('\\', "\\\\").replace('"', "\\\""))
+    boxlink_protocol::git::quoted(&path.to_string_lossy())
 }

@@ -22,10 +22,14 @@ pub async fn relay(started: Started, stream: &Stream, control: &mut Control) -> 
         feed(stdin, stream).await;
         pending().await
     };
+    // The tree is ended while its pipes are open: a command that saw them close would exit, and lose it.
+    let obey = async {
+        process.obey(&mut control.receiver).await;
+        process.signal(Signal::KILL);
+    };
     tokio::select! {
-        // Ending the tree comes first: a command that saw its pipes close would exit, and lose it.
         biased;
-        () = process.obey(&mut control.receiver) => process.signal(Signal::KILL),
+        () = obey => {}
         () = input => {}
         sent = finish => sent?,
     }

@@ -6,8 +6,10 @@ use std::path::{Path, PathBuf};
 use std::{env, io, process};
 
 use boxlink::{Client, Error, Home, Result, Stdio, Streams};
+use boxlink_protocol::descriptor::set_nonblocking;
 use boxlink_protocol::os;
 use clap::Args;
+use std::io::IsTerminal;
 
 use super::{Status, output, own_program};
 
@@ -170,6 +172,12 @@ impl SshProxy {
         let elsewhere = home.map(|home| Client::with_home(home).program(own_program()));
         let client = elsewhere.as_ref().unwrap_or(client);
         let name = spelled_right(client, self.name.strip_suffix(SUFFIX).unwrap_or(&self.name))?;
+        // ssh made these pipes for us alone, and the daemon serves one that does not block without a thread.
+        if !io::stdin().is_terminal() {
+            set_nonblocking(io::stdin())
+                .and(set_nonblocking(io::stdout()))
+                .map_err(Error::cannot("set up ssh's pipes"))?;
+        }
         let streams = Streams { stdin: Stdio::Inherit, ..Streams::default() };
         Ok(client.sandbox(&name).ssh_server(streams)?.wait()?.code())
     }

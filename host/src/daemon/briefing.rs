@@ -5,13 +5,14 @@ use std::time::Duration;
 
 use boxlink::settings::{AgentAccess, Asking, GithubAccess, HostAccess, Key, Settings};
 use boxlink::{Error, Exposure, Result, ToolState};
+use boxlink_protocol::git::quoted;
 use boxlink_protocol::message::HostRequest;
 use boxlink_protocol::message::access::{Briefing, Held};
 use boxlink_protocol::session::Session;
 
 use super::boxes::Managed;
 use super::policy::forges::Forge;
-use super::workspace::git::{Git, quoted};
+use super::workspace::git::Git;
 use super::{blocking, exposure, proxy};
 
 /// How long a command that changes a box's access waits for the box to have heard.

@@ -14,10 +14,7 @@ use super::{Session, State};
 use crate::chunks::Chunks;
 use crate::frame::{Abilities, Decoder};
 use crate::link::{Mark, Silent, Violation};
-use crate::memory;
-
-/// How many reads and writes a driver makes before it lets other tasks run.
-const TURN: usize = 4;
+use crate::os::memory;
 
 /// Anything that carries bytes reliably and in order.
 pub trait Transport: AsyncRead + AsyncWrite + Send + Unpin {}
@@ -94,22 +91,21 @@ impl Driver {
         })
     }
 
+    /// One read and one write, after which other tasks run.
     fn take_turn(
         &mut self,
         cx: &mut Context<'_>,
         connection: &mut Connection,
         timer: Pin<&mut Sleep>,
     ) -> Result<(), Disconnect> {
-        for _ in 0..TURN {
-            let read = self.read(cx, connection)?;
-            let wrote = match self.write(cx, connection) {
-                // A peer that has closed may have said its last words first.
-                Err(Disconnect::Broken(_)) if read => true,
-                other => other?,
-            };
-            if !read && !wrote {
-                return self.rest(cx, timer);
-            }
+        let read = self.read(cx, connection)?;
+        let wrote = match self.write(cx, connection) {
+            // A peer that has closed may have said its last words first.
+            Err(Disconnect::Broken(_)) if read => true,
+            other => other?,
+        };
+        if !read && !wrote {
+            return self.rest(cx, timer);
         }
         cx.waker().wake_by_ref();
         Ok(())

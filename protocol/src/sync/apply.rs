@@ -16,8 +16,7 @@ use super::root::identity;
 use super::{Change, Kind, Root, Version};
 use crate::digest::copy_hashed;
 use crate::handshake::Token;
-use crate::os::{self, OsBytes, kind_of};
-use crate::tree::staged::{Stage, Temporary};
+use crate::os::{self, OsBytes, Stage, Temporary, kind_of};
 use crate::tree::{self, Item, Problem, Reader};
 
 /// Makes `changes` with the content in `tree`, and returns a problem for each that was not made.
@@ -29,7 +28,7 @@ pub fn apply(
     name: Token,
 ) -> io::Result<Vec<Problem>> {
     std::fs::create_dir_all(folder)?;
-    let mut editor = Editor { root: Root::open(folder)?, stage: Stage::new(), problems: Vec::new() };
+    let mut editor = Editor { root: Root::open(folder)?, stage: Stage::default(), problems: Vec::new() };
     let mut awaited = BTreeMap::new();
     // Deletions come first, since a folder may be about to take a file's place.
     for (change, old) in Journal::new(journals, name).write(&mut editor.root, changes)? {
@@ -52,7 +51,7 @@ pub fn apply(
 
 /// Takes back each change of a journal that has not been edited since, and names those that have.
 pub fn undo(folder: &Path, journals: &Path, name: Token) -> io::Result<Vec<Problem>> {
-    let mut editor = Editor { root: Root::open(folder)?, stage: Stage::new(), problems: Vec::new() };
+    let mut editor = Editor { root: Root::open(folder)?, stage: Stage::default(), problems: Vec::new() };
     let journal = Journal::new(journals, name);
     let (added, others): (Vec<_>, Vec<_>) =
         journal.steps()?.into_iter().partition(|step| step.change.old.is_none());

@@ -9,7 +9,6 @@ mod receive;
 pub mod record;
 mod roots;
 mod send;
-pub(crate) mod staged;
 
 use std::io;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -20,7 +19,6 @@ pub use self::reader::{Item, Piece, Reader};
 pub use self::receive::{Origin, receive};
 pub use self::roots::Wanted;
 pub use self::send::{send, send_listed};
-pub use self::staged::Temporary;
 use crate::codec::Message;
 use crate::os::{self, OsBytes};
 use crate::session;

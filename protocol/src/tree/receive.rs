@@ -13,9 +13,9 @@ use nix::unistd::{fchown, fchownat, linkat, symlinkat};
 
 use super::placement::{Placement, Shape};
 use super::record::Meta;
-use super::staged::{self, Stage};
 use super::{Destination, Error, Item, Piece, Problem, Reader, Report, refusal};
-use crate::os::OsBytes;
+use crate::git::is_git_name;
+use crate::os::{self, OsBytes, Stage};
 
 /// Who sent a tree.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -52,7 +52,7 @@ pub fn receive(mut reader: Reader, destination: &Destination, origin: Origin) ->
     };
     let rules = Rules { origin, keep_owners: destination.keep_owners };
     let mut disk =
-        Disk { placement, rules, stage: Stage::new(), levels: Vec::new(), linked: Vec::new(), report };
+        Disk { placement, rules, stage: Stage::default(), levels: Vec::new(), linked: Vec::new(), report };
     let outcome = disk.write_all(first, &mut reader);
     // Even a copy that was cut short leaves its folders with their own modes.
     while !disk.levels.is_empty() {
@@ -217,9 +217,8 @@ impl Disk {
         else {
             return None;
         };
-        let at_risk = self.rules.origin == Origin::Box
-            && self.placement.rename.is_none()
-            && name.0.eq_ignore_ascii_case(b".git");
+        let at_risk =
+            self.rules.origin == Origin::Box && self.placement.rename.is_none() && is_git_name(&name.0);
         (at_risk && fstatat(self.folder()?, name.as_os_str(), AtFlags::AT_SYMLINK_NOFOLLOW).is_ok())
             .then_some(name)
     }
@@ -299,7 +298,7 @@ impl Disk {
 
     fn symlink(&self, name: &OsBytes, meta: &Meta, target: &OsBytes) -> Outcome {
         let Some(folder) = self.folder() else { return Ok(None) };
-        staged::place(folder, name.as_os_str(), |name| symlinkat(target.as_os_str(), folder, name))?;
+        os::place(folder, name.as_os_str(), |name| symlinkat(target.as_os_str(), folder, name))?;
         Ok(Some(Written { bytes: 0, metadata: self.rules.apply_to_link(folder, name, meta) }))
     }
 
@@ -312,7 +311,7 @@ impl Disk {
             home = open_folder(home.as_fd(), step)?;
         }
         let link = |name: &_| linkat(&home, original.name.as_os_str(), folder, name, AtFlags::empty());
-        staged::place(folder, name.as_os_str(), link)?;
+        os::place(folder, name.as_os_str(), link)?;
         Ok(Some(Written { bytes: 0, metadata: Ok(()) }))
     }
 }

@@ -87,6 +87,7 @@ fn streams(Arena { host, sandbox, .. }: &Arena) {
     race("1 GiB of stdin", &|way| format!("{zeroes} | {way} {count} {whole}")).ahead(2.5, &["ssh"]).run();
     let tiny = "dd if=/dev/zero bs=1 count=500000 status=none";
     race("500,000 one-byte writes", &|way| format!("[ $({way} {tiny} | wc -c) = 500000 ]"))
+        .script("the writer alone", &format!("{tiny} of=/dev/null"))
         .ahead(2.0, &["ssh"])
         .run();
 }

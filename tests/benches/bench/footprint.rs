@@ -38,7 +38,7 @@ pub fn all() {
 fn idle() {
     let host = Host::default();
     let guest = binaries().join("boxlink-guest");
-    host.ok(&format!("mkdir own; cp {} own; boxlink config set guest.dir own", guest.display()));
+    host.ok(&format!("mkdir own; cp {} own; boxlink config set guest.dir $PWD/own", guest.display()));
     host.ok("boxlink up b --workspace none; X b head -c 100M /dev/zero >/dev/null");
     // The threads that did that work take this long to end.
     sleep(3 * KEEPALIVE);

@@ -82,7 +82,7 @@ fn host_access(Arena { host, .. }: &Arena) {
     host.ok("git init -q calls; cd calls; head -c 64M /dev/urandom >file
         boxlink up calls --workspace none; boxlink config set --box calls host.access always");
     Race::new(host, "from a box to the host: a command", 51)
-        .process("boxlink", "boxlink exec calls boxlink-ctl run -- /bin/true")
+        .process("boxlink", "boxlink exec calls boxlink-ctl run --reason timing -- /bin/true")
         .process("ssh", "ssh -F ssh peer /bin/true")
         .run();
     Race::new(host, "from a box to the host: fetching 64 MiB", 5)

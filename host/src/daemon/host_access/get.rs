@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use boxlink::{Action, Error, Result};
 use boxlink_protocol::message::control::Answer;
-use boxlink_protocol::os::OsBytes;
+use boxlink_protocol::os::{OsBytes, about};
 use boxlink_protocol::parcel::{self, Piece};
 use boxlink_protocol::session::Sender;
 
@@ -51,7 +51,7 @@ fn take(places: &Places, paths: &[OsBytes], folder: &Path) -> io::Result<(Spool,
     let sources: Vec<_> = paths.iter().map(|path| places.absolute(path)).collect();
     let roots = sources
         .iter()
-        .map(|path| places.resolve(path).map_err(parcel::about(path)))
+        .map(|path| places.resolve(path).map_err(about(path)))
         .collect::<io::Result<Vec<_>>>()?;
     let shown: Vec<_> = roots.iter().map(|root| root.display().to_string()).collect();
     let (action, roots) =

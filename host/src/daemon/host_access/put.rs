@@ -7,11 +7,11 @@ use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
 use boxlink::{Action, Error, Result};
-use boxlink_protocol::os::OsBytes;
-use boxlink_protocol::parcel::{self, Landing, Piece, about};
+use boxlink_protocol::git::touches_git;
+use boxlink_protocol::os::{OsBytes, Temporary, about};
+use boxlink_protocol::parcel::{self, Landing, Piece};
 use boxlink_protocol::session::Receiver;
 use boxlink_protocol::sync::is_plain_path;
-use boxlink_protocol::tree::Temporary;
 use nix::fcntl::{AtFlags, OFlag, openat};
 use nix::sys::stat::{Mode, fchmod, fstatat};
 
@@ -21,7 +21,6 @@ use crate::daemon::approvals::{Ask, Caller, authorise, refuse};
 use crate::daemon::blocking;
 use crate::daemon::boxes::Managed;
 use crate::daemon::policy::{Door, Kind};
-use crate::daemon::sync::rules;
 use crate::daemon::workspace::secrets;
 
 const EVENT: &str = "host.put";
@@ -101,7 +100,7 @@ fn plan(
     let target = |each: &Offered| {
         let written = landing.place(&each.path);
         let place = places.resolve(&written).map_err(about(&written))?;
-        if [&written, &place].iter().any(|path| rules::touches_git(path.as_os_str().as_encoded_bytes())) {
+        if [&written, &place].iter().any(|path| touches_git(path.as_os_str().as_encoded_bytes())) {
             return Err(about(&written)(io::Error::other("nothing is ever copied into a .git")));
         }
         Ok(Target { replaces: place.symlink_metadata().is_ok(), place })

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io;
 
 use boxlink::Action;
+use boxlink_protocol::git::{folded, touches_git};
 use boxlink_protocol::os::OsBytes;
 use boxlink_protocol::sync::{Listed, Root, is_env_file, is_plain_path};
 use nix::errno::Errno;
@@ -58,22 +59,6 @@ const MAY_RUN: &[&str] = &[
 /// The names that make a folder a git repository, and its settings.
 const REPOSITORY_PARTS: [&str; 6] = ["head", "objects", "refs", "commondir", "config", "hooks"];
 
-/// A name as file systems that ignore case, invisible characters and trailing dots would compare it.
-fn folded(name: &[u8]) -> String {
-    let visible = |c: &char| !matches!(c, '\u{200c}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{206a}'..='\u{206f}' | '\u{feff}');
-    let name: String = String::from_utf8_lossy(name).chars().filter(visible).collect();
-    name.split(':').next().unwrap_or_default().trim_end_matches(['.', ' ']).to_uppercase().to_lowercase()
-}
-
-fn names(path: &[u8]) -> impl Iterator<Item = String> {
-    path.split(|byte| b"/\\".contains(byte)).map(folded)
-}
-
-/// Whether `path` is, or is in, a `.git` in any spelling.
-pub fn touches_git(path: &[u8]) -> bool {
-    names(path).any(|name| name == ".git" || name == "git~1")
-}
-
 pub fn is_conflict_copy(path: &[u8]) -> bool {
     path.windows(CONFLICT_SUFFIX.len()).any(|window| window == CONFLICT_SUFFIX.as_bytes())
 }
@@ -81,7 +66,7 @@ pub fn is_conflict_copy(path: &[u8]) -> bool {
 /// `hooks` is the project's `core.hooksPath`.
 pub fn may_run(path: &OsBytes, hooks: Option<&str>) -> bool {
     let hooks = hooks.map(|hooks| hooks.trim_start_matches("./")).filter(|hooks| !hooks.is_empty());
-    names(&path.0).any(|name| MAY_RUN.contains(&name.as_str()))
+    path.0.split(|&byte| byte == b'/').map(folded).any(|name| MAY_RUN.contains(&name.as_str()))
         || hooks.is_some_and(|hooks| path.as_path().starts_with(hooks))
 }
 

@@ -123,8 +123,3 @@ pub fn judge(output: io::Result<std::process::Output>, fine: &[i32]) -> io::Resu
         .collect();
     Err(io::Error::other(format!("git: {:.600}", causes.join("; "))))
 }
-
-/// `text` as a string in a git configuration file, or in a list of object folders.
-pub fn quoted(text: &str) -> String {
-    format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n"))
-}

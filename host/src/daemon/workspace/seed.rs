@@ -7,9 +7,10 @@ use std::path::Path;
 use std::{fs, io};
 
 use boxlink::public_url;
+use boxlink_protocol::git::quoted;
 use boxlink_protocol::sync::IndexEntry;
 
-use super::git::{Git, feed, quoted};
+use super::git::{Git, feed};
 use super::project;
 
 /// Marks the commits that the host gave, which therefore are not the box's work.

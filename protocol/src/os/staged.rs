@@ -10,9 +10,10 @@ use nix::fcntl::{AtFlags, OFlag, openat, renameat};
 use nix::sys::stat::{FileStat, Mode, SFlag, fstatat};
 use nix::unistd::{UnlinkatFlags, linkat, unlinkat};
 
-use super::refusal;
 use crate::handshake::Token;
 use crate::os::kind_of;
+
+const PREFIX: &str = ".boxlink-";
 
 const PRIVATE: Mode = Mode::S_IRUSR.union(Mode::S_IWUSR);
 
@@ -24,9 +25,15 @@ pub struct Temporary<'a> {
 }
 
 impl<'a> Temporary<'a> {
+    /// Whether `name` is one that was chosen here, which only a kill leaves behind.
+    pub fn is_leftover(name: &[u8]) -> bool {
+        let token = name.strip_prefix(PREFIX.as_bytes());
+        token.is_some_and(|token| token.len() == 16 && token.iter().all(u8::is_ascii_hexdigit))
+    }
+
     /// Chooses a name in `folder`, and makes nothing.
     pub fn new(folder: BorrowedFd<'a>) -> Self {
-        Self { folder, name: format!(".boxlink-{}", Token::random()) }
+        Self { folder, name: format!("{PREFIX}{}", Token::random()) }
     }
 
     /// The name, for the caller to create.
@@ -68,8 +75,8 @@ impl<'a> Temporary<'a> {
     pub fn rename_to(&self, name: &OsStr) -> io::Result<()> {
         match self.stat(name).map(|stat| kind_of(&stat)) {
             Err(_) | Ok(SFlag::S_IFREG | SFlag::S_IFLNK) => {}
-            Ok(SFlag::S_IFDIR) => return Err(refusal("a file cannot replace a folder")),
-            Ok(_) => return Err(refusal("a file cannot replace a device, fifo or socket")),
+            Ok(SFlag::S_IFDIR) => return Err(io::Error::other("a file cannot replace a folder")),
+            Ok(_) => return Err(io::Error::other("a file cannot replace a device, fifo or socket")),
         }
         Ok(renameat(self.folder, self.name.as_str(), self.folder, name)?)
     }
@@ -105,17 +112,21 @@ pub struct Stage {
 }
 
 /// A file that is not in place yet. Dropping it leaves nothing behind.
+#[derive(Debug)]
 pub struct Staged<'a> {
+    /// It starts with mode 0600.
     pub file: File,
     folder: BorrowedFd<'a>,
     temporary: Option<Temporary<'a>>,
 }
 
-impl Stage {
-    pub fn new() -> Self {
+impl Default for Stage {
+    fn default() -> Self {
         Self { nameless: system::is_usable() }
     }
+}
 
+impl Stage {
     /// Prefers a file with no name, which not even `kill -9` can leave behind.
     pub fn create(self, folder: BorrowedFd<'_>) -> io::Result<Staged<'_>> {
         match self.nameless.then(|| system::create(folder)) {
@@ -140,6 +151,7 @@ impl<'a> Staged<'a> {
         Ok(nix::unistd::close(self.file).map(|()| temporary)?)
     }
 
+    /// Gives the file its name, in place of any file or link that has it.
     pub fn commit(self, name: &OsStr) -> io::Result<()> {
         match &self.temporary {
             Some(temporary) => {

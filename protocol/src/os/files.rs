@@ -1,0 +1,88 @@
+//! Reading and replacing files, and saying what went wrong.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, Write};
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use bytes::BytesMut;
+use nix::errno::Errno;
+use nix::libc;
+use nix::sys::stat::{FileStat, SFlag};
+
+use super::Stage;
+
+const BYTE_ORDER_MARK: &str = "\u{feff}";
+
+/// An error's text as a shell would print it, without Rust's "(os error 2)".
+pub fn reason(error: &io::Error) -> String {
+    error.raw_os_error().map_or_else(|| error.to_string(), |code| Errno::from_raw(code).desc().to_owned())
+}
+
+/// For `map_err`: says which path an error is about.
+pub fn about(path: &Path) -> impl Fn(io::Error) -> io::Error {
+    move |error| io::Error::new(error.kind(), format!("{}: {}", path.display(), reason(&error)))
+}
+
+/// `None` for what does not exist. Any other failure, such as a lack of descriptors, stays one.
+pub fn if_present<T>(outcome: Result<T, impl Into<io::Error>>) -> io::Result<Option<T>> {
+    match outcome.map_err(Into::into) {
+        Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
+            Ok(None)
+        }
+        other => other.map(Some),
+    }
+}
+
+/// `bytes` without the mark that some editors put at the start of a file.
+pub fn without_bom(bytes: &[u8]) -> &[u8] {
+    bytes.strip_prefix(BYTE_ORDER_MARK.as_bytes()).unwrap_or(bytes)
+}
+
+/// A file that a person saved, without that mark.
+pub fn read_text(path: impl AsRef<Path>) -> io::Result<String> {
+    fs::read(path).map(|bytes| String::from_utf8_lossy(without_bom(&bytes)).into_owned())
+}
+
+/// Appends up to `most` bytes from `fd` to `buffer`, without zeroing the space first.
+pub fn read_into(fd: impl AsFd, buffer: &mut BytesMut, most: usize) -> io::Result<usize> {
+    buffer.reserve(most);
+    loop {
+        let space = buffer.spare_capacity_mut().as_mut_ptr();
+        // SAFETY: `space` has room for `most` bytes, which is all that `read` may write.
+        let count = unsafe { libc::read(fd.as_fd().as_raw_fd(), space.cast(), most) };
+        match usize::try_from(count) {
+            Ok(count) => {
+                // SAFETY: the kernel has initialised that many bytes past the old length.
+                unsafe { buffer.set_len(buffer.len() + count) };
+                return Ok(count);
+            }
+            Err(_) if Errno::last() == Errno::EINTR => {}
+            Err(_) => return Err(io::Error::last_os_error()),
+        }
+    }
+}
+
+/// Gives `path`, or the file that it links to, new content in one step that survives a crash.
+pub fn replace_file(path: &Path, content: &[u8], mode: u32) -> io::Result<()> {
+    let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
+    let (folder, name) = path.parent().zip(path.file_name()).ok_or(Errno::EINVAL)?;
+    let folder = File::open(folder)?;
+    let mut staged = Stage::default().create(folder.as_fd())?;
+    staged.file.write_all(content)?;
+    staged.file.set_permissions(Permissions::from_mode(mode))?;
+    staged.file.sync_data()?;
+    staged.commit(name)
+}
+
+/// Whether `stat` is of a file, a folder, a link or something else.
+pub fn kind_of(stat: &FileStat) -> SFlag {
+    SFlag::from_bits_truncate(stat.st_mode) & SFlag::S_IFMT
+}
+
+/// The permission bits of `stat`.
+#[allow(clippy::useless_conversion, reason = "the field is narrower on macOS")]
+pub fn mode_of(stat: &FileStat) -> u32 {
+    u32::from(stat.st_mode) & 0o7777
+}
