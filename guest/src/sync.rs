@@ -15,6 +15,9 @@ use boxlink_protocol::tree::{self, Reader, Wanted};
 
 use crate::server::Guest;
 
+/// In the guest's folder.
+pub const JOURNALS: &str = "undo";
+
 pub async fn serve(
     guest: Arc<Guest>,
     request: Request,
@@ -23,7 +26,7 @@ pub async fn serve(
 ) -> Result<(), Failure> {
     let root = Path::new(guest.processes.environment().get("HOME").unwrap_or("/".as_ref()))
         .join(request.root.as_path());
-    let journals = guest.folder.path().join("undo");
+    let journals = guest.folder.path().join(JOURNALS);
     match request.operation {
         Operation::List(scope) => {
             let git = move |folder: &Path, words: &[&str]| {

@@ -67,7 +67,7 @@ pub struct Surroundings {
 
 const AGENT_VARIABLE: &str = "SSH_AUTH_SOCK";
 
-pub const LOCATING_VARIABLES: [&str; 18] = [
+const LOCATING_VARIABLES: [&str; 18] = [
     "AWS_PROFILE",
     "CONTAINERS_CONF",
     "CONTAINERS_STORAGE_CONF",
@@ -106,6 +106,14 @@ impl Surroundings {
         self.variables.get(AGENT_VARIABLE).map(Into::into)
     }
 
+    /// Makes `command` find programs and servers as the caller would, whatever the daemon's own environment says.
+    pub fn apply_to(&self, command: &mut std::process::Command) {
+        for name in LOCATING_VARIABLES.iter().chain([&AGENT_VARIABLE]) {
+            command.env_remove(name);
+        }
+        command.envs(&self.variables);
+    }
+
     pub fn home(&self) -> Option<PathBuf> {
         self.variables.get("HOME").map(Into::into).or_else(env::home_dir)
     }
@@ -137,7 +145,7 @@ pub enum Call {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ApprovalCall {
-    /// Answers are the whole queue, now and at each change.
+    /// Now and at each change, answers are the queue with only the number of its requests, and then each of those.
     Watch,
     Answer(String, crate::approvals::Answer),
     Revoke(String),

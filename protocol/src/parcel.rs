@@ -56,7 +56,10 @@ impl Tally {
             Piece::End => {}
         }
         if self.bytes > MAX_BYTES || self.files.max(self.folders) > MAX_FILES {
-            return Err(io::Error::other("one copy takes at most 100 MB and 10,000 files"));
+            return Err(io::Error::new(
+                io::ErrorKind::FileTooLarge,
+                "one copy takes at most 100 MB and 10,000 files",
+            ));
         }
         Ok(())
     }

@@ -7,7 +7,7 @@ use boxlink_protocol::chunks::Chunks;
 use boxlink_protocol::compression::Packer;
 use boxlink_protocol::frame::{self, Body, Decoder, Frame, Lane, MAX_PAYLOAD, StreamId};
 use boxlink_protocol::link::limits::*;
-use boxlink_protocol::link::{Event, Link, Mark, Read, Side, Violation};
+use boxlink_protocol::link::{Event, Input, Link, Mark, Read, Side, Violation};
 use bytes::{Buf, BufMut, Bytes};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
@@ -134,7 +134,7 @@ impl End {
             let count = left.min(buffer.capacity() - buffer.len()).min(wire.chunk().len());
             buffer.put(Buf::take(&mut *wire, count));
             left -= count;
-            self.link.handle_input(now, &mut self.input)?;
+            while self.link.handle_input(now, &mut self.input)? == Input::Left {}
         }
         while let Some(event) = self.link.streams.poll_event() {
             if let Event::Opened(id) = event {

@@ -51,30 +51,47 @@ impl FakeGuest {
         hello
     }
 
-    /// Becomes box `name`, and calls `serve` on a blocking thread for each request but those about tools.
+    /// Runs the session that `hello` was answered with.
+    pub fn session(hello: &Hello, connection: Connection) -> Session {
+        let session = Session::new(Side::Guest);
+        tokio::spawn(session.resume(Mark::default(), hello.keepalive).unwrap().run(connection));
+        session
+    }
+
+    /// As [`Self::listen_to_requests`], and becomes box `name`.
     pub fn adopted(
         host: &Host,
         name: &str,
         serve: impl Fn(HostRequest, Stream, Control) + Send + Sync + 'static,
     ) -> Self {
+        let guest = Self::listen_to_requests(host, name, serve);
+        host.ok(&format!("boxlink connect {name} unix:{name}.sock"));
+        guest
+    }
+
+    /// Calls `serve` on a blocking thread for each request but those about tools and access.
+    pub fn listen_to_requests(
+        host: &Host,
+        name: &str,
+        serve: impl Fn(HostRequest, Stream, Control) + Send + Sync + 'static,
+    ) -> Self {
         let serve = Arc::new(serve);
-        let guest = Self::listen(host, name, move |mut connection| {
+        Self::listen(host, name, move |mut connection| {
             let serve = serve.clone();
             async move {
-                let (hello, session) = (Self::welcome(&mut connection).await, Session::new(Side::Guest));
-                tokio::spawn(session.resume(Mark::default(), hello.keepalive).unwrap().run(connection));
+                let session = Self::session(&Self::welcome(&mut connection).await, connection);
                 while let Ok(stream) = session.accept().await {
                     let (serve, mut control) = (serve.clone(), stream.control());
                     match control.request().await {
-                        None | Some(HostRequest::Tools(_)) => control.fail(Failure::Unsupported).await,
+                        None | Some(HostRequest::Tools(_) | HostRequest::Brief(_)) => {
+                            control.fail(Failure::Unsupported).await
+                        }
                         Some(request) => {
                             drop(tokio::task::spawn_blocking(move || serve(request, stream, control)))
                         }
                     }
                 }
             }
-        });
-        host.ok(&format!("boxlink connect {name} unix:{name}.sock"));
-        guest
+        })
     }
 }

@@ -4,10 +4,12 @@
 
 #![allow(clippy::unwrap_used, reason = "a fixture that cannot be set up fails its test")]
 
+mod disk;
 mod fake_guest;
 pub mod forge;
 mod guest;
 mod host;
+mod hostile;
 mod http;
 mod podman;
 mod relay;
@@ -22,9 +24,11 @@ use std::process::{Child, Command};
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
+pub use self::disk::SmallDisk;
 pub use self::fake_guest::FakeGuest;
 pub use self::guest::Guest;
 pub use self::host::{Host, Ran};
+pub use self::hostile::Attack;
 pub use self::http::FileServer;
 pub use self::podman::Podman;
 pub use self::relay::{Relay, Tally, Weather};

@@ -72,6 +72,7 @@ impl Guest {
 pub fn run(setup: Setup) -> io::Result<()> {
     let Setup { parent, machine, listener, access, folder, environment } = setup;
     prctl::set_pdeathsig(Signal::SIGTERM)?;
+    boxlink_protocol::sync::tidy(&folder.path().join(sync::JOURNALS));
     let processes = Processes::new(environment)?;
     let guest = Arc::new(Guest {
         folder,

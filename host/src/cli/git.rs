@@ -71,14 +71,27 @@ fn sandbox(client: &Client, name: Option<&String>) -> Result<Sandbox> {
     WhichBox { name: name.cloned() }.find(client)
 }
 
+/// Says so if the commits are only those that had landed when the link was lost.
+fn fetched(sandbox: &Sandbox) -> Result<boxlink::Git<'_>> {
+    let (git, info) = (sandbox.git()?, sandbox.info()?);
+    if matches!(info.state, boxlink::BoxState::Reconnecting | boxlink::BoxState::Unreachable) {
+        output::remark(format_args!(
+            "box {} is {}, so it may have later commits than these",
+            info.name, info.state
+        ));
+    }
+    Ok(git)
+}
+
 impl Git {
     pub fn run(self, client: &Client) -> Status {
         let exit = match self {
             Self::Land { which, branch, force } => {
-                return output::line(which.find(client)?.git()?.land(branch.as_deref(), force)?).map(|()| 0);
+                return output::line(fetched(&which.find(client)?)?.land(branch.as_deref(), force)?)
+                    .map(|()| 0);
             }
-            Self::Push { which, force } => which.find(client)?.git()?.push(force)?,
-            Self::Checkout { which, branch } => which.find(client)?.git()?.switch(&branch)?,
+            Self::Push { which, force } => fetched(&which.find(client)?)?.push(force)?,
+            Self::Checkout { which, branch } => fetched(&which.find(client)?)?.switch(&branch)?,
             Self::Pull { words } => {
                 let is_box = |word: &&String| {
                     words.len() == 2
@@ -96,7 +109,7 @@ impl Git {
                 };
                 let name = take(|word| !word.starts_with('-') && !OPERATIONS.contains(&word));
                 let operation = take(|word| !word.starts_with('-')).map_or("create", String::as_str);
-                sandbox(client, name)?.git()?.pull_request(operation, rest)?
+                fetched(&sandbox(client, name)?)?.pull_request(operation, rest)?
             }
             Self::UploadPack { name, .. } => {
                 let failed = std::process::Command::new("git")

@@ -9,18 +9,25 @@ use crate::rpc::{ApprovalCall, Call, Surroundings};
 #[derive(Debug)]
 pub struct Watch(Connection);
 
+impl Watch {
+    fn receive(&mut self) -> Result<Approvals> {
+        let (queue, count): (Approvals, usize) = self.0.receive()?;
+        Ok(Approvals { requests: (0..count).map(|_| self.0.receive()).collect::<Result<_>>()?, ..queue })
+    }
+}
+
 impl Iterator for Watch {
     type Item = Result<Approvals>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        Some(self.0.receive())
+        Some(self.receive())
     }
 }
 
 impl Client {
     /// What waits for an answer, and what has been granted.
     pub fn approvals(&self) -> Result<Approvals> {
-        self.watch_approvals()?.0.receive()
+        self.watch_approvals()?.receive()
     }
 
     /// Follows the queue.

@@ -42,7 +42,7 @@ impl Managed {
     /// A failing source may print anything, so only `boxlink access` shows why it failed.
     pub async fn secret(&self, source: &Source, surroundings: &Surroundings, name: &str) -> Result<Secret> {
         self.proxy.credentials.get(source, surroundings).await.map_err(|_| {
-            self.note("credential", format_args!("none for {name}"));
+            self.note_trouble("credential", format_args!("none for {name}"));
             Error::new(
                 ErrorKind::Denied,
                 format_args!("the host has no credential for {name}; run `boxlink access` there"),

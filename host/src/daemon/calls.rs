@@ -6,12 +6,11 @@ use boxlink::rpc::{BoxCall, Call, Creation, RELEASE, Selector};
 use boxlink::{DaemonStatus, Process, Result, printable};
 use boxlink_protocol::message::HostRequest;
 use tokio::net::UnixStream;
+use tokio::task::JoinSet;
 
 use super::boxes::Registry;
 use super::peer::Peer;
-use super::workspace::{self, Ready, landing};
-use tokio::task::JoinSet;
-
+use super::workspace::{self, Ready, branches, landing};
 use super::{access, approvals, briefing, copy, exec, forward, sync, transport};
 
 pub async fn serve(registry: Arc<Registry>, socket: UnixStream) {
@@ -81,22 +80,33 @@ async fn dispatch_to_box(
     match call {
         BoxCall::Info => peer.to.send(Ok(sandbox.info())).await,
         BoxCall::Down => peer.to.send(sandbox.down().await).await,
-        BoxCall::Remove { force } => peer.to.send(registry.remove(&sandbox, force).await).await,
+        BoxCall::Remove { force } => {
+            if !force {
+                peer.from.unless_left(registry.check_saved(&sandbox)).await?;
+            }
+            peer.to.send(registry.remove(&sandbox, force).await).await;
+        }
         BoxCall::Exec(command) => exec::run(&sandbox, command, peer).await?,
         BoxCall::Attach(id, how) => exec::attach(&sandbox, id, how, peer).await?,
         BoxCall::Ssh => exec::ssh_server(&sandbox, peer).await?,
         BoxCall::Forwards => peer.to.send(Ok(forward::list(&sandbox))).await,
-        BoxCall::AddForward(ports) => peer.to.send(forward::add(&sandbox, ports).await).await,
+        BoxCall::AddForward(ports) => {
+            if ports.reverse {
+                sandbox.session().await?;
+            }
+            peer.to.send(peer.from.unless_left(forward::add(&sandbox, ports)).await).await;
+        }
         BoxCall::RemoveForward(ports) => peer.to.send(forward::remove(&sandbox, ports)).await,
         BoxCall::Processes => {
-            let mut processes: Vec<Process> = sandbox.ask(&HostRequest::Processes).await?;
+            let mut processes: Vec<Process> = peer.ask(&sandbox, &HostRequest::Processes).await?;
             processes
                 .iter_mut()
                 .for_each(|process| process.command = printable(&process.command).into_owned());
             peer.to.send(Ok(processes)).await;
         }
         BoxCall::Signal(id, signal) => {
-            peer.to.send(sandbox.ask::<()>(&HostRequest::Signal(id, signal)).await).await
+            peer.ask::<()>(&sandbox, &HostRequest::Signal(id, signal)).await?;
+            peer.to.send(Ok(())).await;
         }
         BoxCall::Copy { transfer, progress } => copy::run(&sandbox, transfer, progress, peer).await?,
         BoxCall::Sync(subject, caller) => sync::serve(registry, &sandbox, subject, &caller, peer).await?,
@@ -111,16 +121,16 @@ async fn dispatch_to_box(
             let Ready { checkout, mirror, .. } = workspace::ready(&sandbox)?;
             sandbox.link.first_attempt().await;
             if let Some((session, _)) = sandbox.link.current() {
-                landing::fetch(&sandbox, &session).await?;
+                peer.from.unless_left(landing::fetch(&sandbox, &session)).await?;
             }
             peer.to.send(Ok((sandbox.name.clone(), checkout, mirror.folder().to_owned()))).await;
         }
         BoxCall::Land { branch, force } => {
             let own = workspace::ready(&sandbox)?.checkout.branch;
-            peer.to.send(landing::land(&sandbox, &own, branch.as_ref().unwrap_or(&own), force).await).await;
+            peer.to.send(branches::land(&sandbox, &own, branch.as_ref().unwrap_or(&own), force).await).await;
         }
         BoxCall::Offer { commit, reference } => {
-            peer.to.send(landing::offer(&sandbox, &commit, &reference).await).await
+            peer.to.send(branches::offer(&sandbox, &commit, &reference).await).await
         }
         BoxCall::SetBranch { branch, may_advance } => {
             let mut stored = sandbox.record().workspace.clone();
@@ -131,7 +141,10 @@ async fn dispatch_to_box(
             briefing::update(&sandbox).await;
             peer.to.send(Ok(())).await;
         }
-        BoxCall::Tools { apply } => peer.to.send(super::tools::report(&sandbox, apply).await).await,
+        BoxCall::Tools { apply } => {
+            sandbox.session().await?;
+            peer.to.send(peer.from.unless_left(super::tools::report(&sandbox, apply)).await).await;
+        }
     }
     Ok(())
 }

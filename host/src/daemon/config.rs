@@ -43,8 +43,12 @@ impl Config {
         let version = self.home.settings_file().metadata().ok();
         let version = version.map(|meta| (meta.ino(), meta.len(), meta.ctime(), meta.ctime_nsec()));
         let mut loaded = lock(&self.loaded);
-        if loaded.version != version {
+        // A failure may have been the system's and not the file's, so it is not remembered.
+        if loaded.version != version || loaded.current.is_err() {
             let current = SettingsFile::load(&self.home).map(Arc::new);
+            if loaded.version == version && current.is_err() {
+                return current;
+            }
             let last_valid = current.clone().unwrap_or_else(|_| loaded.last_valid.clone());
             *loaded = Loaded { version, current, last_valid, resolved: HashMap::new() };
             self.changes.send_replace(());
@@ -69,6 +73,12 @@ impl Config {
 
     pub fn changes(&self) -> watch::Receiver<()> {
         self.changes.subscribe()
+    }
+
+    /// Removes a box's overrides.
+    pub fn forget(&self, name: &BoxName) -> Result<()> {
+        lock(&self.loaded).resolved.remove(name);
+        self.edit(|file| Ok(file.unset(Some(name), None)))
     }
 
     /// Saves the file if `change` says that it changed it.

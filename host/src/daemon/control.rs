@@ -7,7 +7,7 @@ use boxlink_protocol::session::{Receiver, Sender, Stream};
 
 use super::approvals::Caller;
 use super::boxes::Managed;
-use super::workspace::landing;
+use super::workspace::{branches, landing};
 use super::{briefing, git_ssh, host_access};
 
 pub async fn serve(sandbox: &Managed, stream: &Stream, caller: Caller) {
@@ -73,5 +73,5 @@ async fn print(text: Result<String>, to: &mut Sender) -> Result<u8> {
 async fn land(sandbox: &Managed) -> Result<String> {
     landing::fetch(sandbox, &sandbox.linked().await?).await?;
     let own = sandbox.name.branch();
-    landing::land(sandbox, &own, &own, false).await
+    branches::land(sandbox, &own, &own, false).await
 }

@@ -9,10 +9,10 @@ use boxlink::{Attach, Error, ErrorKind, Exit, ProcessId, Result, Signal};
 use boxlink_protocol::frame::Lane;
 use boxlink_protocol::message::exec::{Event, Exec, Input};
 use boxlink_protocol::message::{HostRequest, Reply};
-use boxlink_protocol::session::{self, Receiver, Sender, Session};
+use boxlink_protocol::session::{self, CloseOnDrop, Receiver, Sender, Session};
 use tokio::io::AsyncReadExt;
 
-use super::boxes::{CloseOnDrop, Managed};
+use super::boxes::Managed;
 use super::peer::{FromClient, Peer, ToClient};
 use super::port::{self, Broken};
 
@@ -32,7 +32,8 @@ pub async fn run(sandbox: &Managed, mut command: Exec, peer: &mut Peer) -> Resul
     }
     sandbox.add_defaults(&mut command)?;
     if command.detach {
-        peer.to.send(sandbox.ask::<Event>(&HostRequest::Exec(command)).await).await;
+        let detached = peer.ask::<Event>(sandbox, &HostRequest::Exec(command)).await;
+        peer.to.send(detached).await;
         return Ok(());
     }
     relay(sandbox, HostRequest::Exec(command), OnBrokenPipe::TellCommand, peer).await

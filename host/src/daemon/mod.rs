@@ -23,7 +23,8 @@ mod pkt_line;
 mod policy;
 mod port;
 mod proxy;
-mod quota;
+mod push;
+mod share;
 mod startup;
 mod stored;
 mod sync;
@@ -31,9 +32,9 @@ mod tools;
 mod transport;
 mod workspace;
 
-use std::cmp::Ordering;
 use std::io::Write;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use boxlink::audit::Entry;
 use boxlink::{Error, Home, Result};
@@ -44,7 +45,9 @@ use tokio::signal::unix::{SignalKind, signal};
 use self::boxes::Registry;
 use self::config::Config;
 pub use self::host_access::supervisor;
-use self::quota::Quota;
+
+/// How long blocking jobs, which have lost their streams, get to remove their temporary files at exit.
+const LAST_MOMENT: Duration = Duration::from_millis(500);
 
 /// What every part of the daemon may use.
 pub struct Context {
@@ -54,24 +57,12 @@ pub struct Context {
     pub upstream: proxy::upstream::Upstream,
     /// Held during a download, so that boxes that want the same file get it once.
     pub downloading: tokio::sync::Mutex<()>,
-    /// Refusals that are logged.
-    refusals: Quota<100>,
-    /// Runs of `approvals.notify`.
-    pub notices: Quota<20>,
 }
 
 impl Context {
     /// Logs something that has happened whether or not it can be logged.
     pub fn note(&self, entry: &Entry) {
-        let refused =
-            entry.box_name.as_ref().filter(|_| entry.decision == Some(boxlink::audit::Decision::Deny));
-        let appended = match refused.map_or(Ordering::Less, |name| self.refusals.spend(name)) {
-            Ordering::Less => entry.append_to(&self.home),
-            Ordering::Equal => Entry::new(refused, "flood", "further refusals in this minute are not logged")
-                .append_to(&self.home),
-            Ordering::Greater => Ok(()),
-        };
-        if let Err(error) = appended {
+        if let Err(error) = entry.append_to(&self.home) {
             warn(format_args!("cannot write the log: {error}"));
         }
     }
@@ -87,12 +78,9 @@ pub fn run(home: Home, detach: bool) -> Result<()> {
         upstream: Default::default(),
         home,
         downloading: Default::default(),
-        refusals: Default::default(),
-        notices: Default::default(),
     });
     let served = runtime.block_on(serve(context, claim.listener));
-    // Blocking jobs have lost their streams, and get a moment to remove their temporary files.
-    runtime.shutdown_timeout(std::time::Duration::from_millis(500));
+    runtime.shutdown_timeout(LAST_MOMENT);
     drop(claim.lock);
     served.map_err(Error::cannot("serve"))
 }
@@ -101,7 +89,7 @@ async fn serve(context: Arc<Context>, listener: std::os::unix::net::UnixListener
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     listener.set_nonblocking(true)?;
     let listener = UnixListener::from_std(listener)?;
-    let registry = Registry::load(context.clone());
+    let registry = Registry::load(context.clone()).await;
     loop {
         tokio::select! {
             (socket, _) = os::until_accepted(|| listener.accept()) => drop(tokio::spawn(calls::serve(registry.clone(), socket))),

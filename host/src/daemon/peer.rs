@@ -6,12 +6,15 @@ use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use boxlink::rpc::{Answer, Call, MAX_DESCRIPTORS, RELEASE, Request};
 use boxlink::{Error, Result};
 use boxlink_protocol::codec::{self, Message};
+use boxlink_protocol::message::HostRequest;
 use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, Interest};
 use tokio::net::UnixStream;
 use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
+
+use super::boxes::Managed;
 
 #[cfg(target_os = "linux")]
 const RECEIVE: MsgFlags = MsgFlags::MSG_CMSG_CLOEXEC;
@@ -63,6 +66,12 @@ impl Peer {
         }
     }
 
+    /// Makes a request of a box for this client, and gives up on the reply if the client leaves.
+    pub async fn ask<T: Message>(&mut self, sandbox: &Managed, request: &HostRequest) -> Result<T> {
+        let session = sandbox.session().await?;
+        self.from.unless_left(sandbox.ask_on(&session, request)).await
+    }
+
     pub fn descriptor(&mut self) -> Result<OwnedFd> {
         self.descriptors.next().ok_or_else(|| Error::failed("the call came without its descriptors"))
     }
@@ -76,6 +85,15 @@ impl FromClient {
 
     pub async fn left(&mut self) {
         while self.receive::<()>().await.is_some() {}
+    }
+
+    /// For work that is safe to drop, and that a box could keep waiting for ever.
+    pub async fn unless_left<T>(&mut self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        tokio::select! {
+            biased;
+            outcome = work => outcome,
+            () = self.left() => Err(Error::failed("the client left")),
+        }
     }
 }
 

@@ -41,3 +41,6 @@ pub const MAX_GUEST_STREAMS: usize = 256;
 
 /// A connection is dead after this many keepalive intervals of silence.
 pub const SILENT_INTERVALS: u32 = 3;
+
+/// How many frames are taken at a time. A small one can be a large job, if it is compressed.
+pub const FRAMES_PER_TURN: usize = 64;

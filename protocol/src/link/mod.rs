@@ -72,6 +72,16 @@ pub enum Read {
     Cut,
 }
 
+/// Whether frames may be left after a turn, to be taken before any more are read.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[must_use]
+#[allow(missing_docs)]
+pub enum Input {
+    #[default]
+    Taken,
+    Left,
+}
+
 /// Nobody will read what is written to the lane.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Stopped;
@@ -207,11 +217,12 @@ impl Link {
         self.connection = None;
     }
 
-    /// Takes every whole frame that has been read into `input`.
-    pub fn handle_input(&mut self, now: Instant, input: &mut frame::Decoder) -> Result<(), Violation> {
-        let Some(connection) = &mut self.connection else { return Ok(()) };
+    /// Takes one turn's worth of the frames that have been read into `input`.
+    pub fn handle_input(&mut self, now: Instant, input: &mut frame::Decoder) -> Result<Input, Violation> {
+        let Some(connection) = &mut self.connection else { return Ok(Input::Taken) };
         connection.last_heard = now;
-        while let Some(frame) = input.next_frame()? {
+        for _ in 0..limits::FRAMES_PER_TURN {
+            let Some(frame) = input.next_frame()? else { return Ok(Input::Taken) };
             match frame.body {
                 Body::Ack(frames) => {
                     let before = self.journal.cost();
@@ -234,7 +245,7 @@ impl Link {
                 }
             }
         }
-        Ok(())
+        Ok(Input::Left)
     }
 
     /// Fails if the connection has been silent for too long.

@@ -2,6 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs::File;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io;
 use std::os::fd::BorrowedFd;
 
@@ -11,9 +12,12 @@ use nix::sys::stat::{FileStat, Mode, SFlag, fstatat};
 use nix::unistd::{UnlinkatFlags, linkat, unlinkat};
 
 use crate::handshake::Token;
-use crate::os::kind_of;
+use crate::os::{kind_of, wall_clock};
 
 const PREFIX: &str = ".boxlink-";
+
+/// A name that is only waiting to be renamed is never older than this.
+const IN_USE_SECONDS: u64 = 1;
 
 const PRIVATE: Mode = Mode::S_IRUSR.union(Mode::S_IWUSR);
 
@@ -33,7 +37,36 @@ impl<'a> Temporary<'a> {
 
     /// Chooses a name in `folder`, and makes nothing.
     pub fn new(folder: BorrowedFd<'a>) -> Self {
-        Self { folder, name: format!("{PREFIX}{}", Token::random()) }
+        Self::named(folder, Token::random())
+    }
+
+    /// The same with a name that can be found again. It must not be in use.
+    pub fn named(folder: BorrowedFd<'a>, token: Token) -> Self {
+        Self { folder, name: format!("{PREFIX}{token}") }
+    }
+
+    /// Has `make` create an entry that is about to replace `target`.
+    ///
+    /// Its name follows from the target's, so that the next attempt removes one that a kill left behind.
+    fn beside(
+        folder: BorrowedFd<'a>,
+        target: &OsStr,
+        mut make: impl FnMut(&OsStr) -> nix::Result<()>,
+    ) -> nix::Result<Self> {
+        let usual = Self::named(folder, Token(BuildHasherDefault::<DefaultHasher>::new().hash_one(target)));
+        let Err(errno) = make(usual.name()) else { return Ok(usual) };
+        let is_old = |stat: FileStat| stat.st_ctime.unsigned_abs() + IN_USE_SECONDS < wall_clock().as_secs();
+        if !usual.stat(usual.name()).is_ok_and(is_old) {
+            usual.keep();
+        }
+        let other = Self::new(folder);
+        if errno == Errno::EEXIST { make(other.name()).map(|()| other) } else { Err(errno) }
+    }
+
+    /// Leaves whatever has the name where it is.
+    pub fn keep(mut self) {
+        drop(std::mem::take(&mut self.name));
+        std::mem::forget(self);
     }
 
     /// The name, for the caller to create.
@@ -97,8 +130,7 @@ pub fn place(
 ) -> io::Result<()> {
     match make(name) {
         Err(Errno::EEXIST) => {
-            let temporary = Temporary::new(folder);
-            make(temporary.name.as_ref())?;
+            let temporary = Temporary::beside(folder, name, make)?;
             temporary.rename_to(name)
         }
         other => Ok(other?),
@@ -142,10 +174,18 @@ impl Stage {
 }
 
 impl<'a> Staged<'a> {
+    /// Gives the file its name, and fails with `EEXIST` if anything has it.
+    pub fn commit_to_vacant(self, name: &OsStr) -> nix::Result<()> {
+        match &self.temporary {
+            Some(temporary) => nix::unistd::close(self.file).and_then(|()| temporary.rename_to_vacant(name)),
+            None => system::link(&self.file, self.folder, name),
+        }
+    }
+
     /// Gives the file a name, though not yet its own.
-    pub fn into_temporary(self) -> io::Result<Temporary<'a>> {
+    pub fn into_temporary(self, token: Token) -> io::Result<Temporary<'a>> {
         let Some(temporary) = self.temporary else {
-            let temporary = Temporary::new(self.folder);
+            let temporary = Temporary::named(self.folder, token);
             return Ok(system::link(&self.file, self.folder, temporary.name()).map(|()| temporary)?);
         };
         Ok(nix::unistd::close(self.file).map(|()| temporary)?)

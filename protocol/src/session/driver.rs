@@ -13,7 +13,7 @@ use super::squeeze::Squeezer;
 use super::{Session, State};
 use crate::chunks::Chunks;
 use crate::frame::{Abilities, Decoder};
-use crate::link::{Mark, Silent, Violation};
+use crate::link::{Input, Mark, Silent, Violation};
 use crate::os::memory;
 
 /// Anything that carries bytes reliably and in order.
@@ -53,6 +53,7 @@ pub struct Driver {
     session: Session,
     generation: u64,
     input: Decoder,
+    backlog: Input,
     output: Chunks,
     unflushed: bool,
     squeezer: Squeezer,
@@ -62,8 +63,8 @@ pub struct Driver {
 
 impl Driver {
     pub(super) fn new(session: Session, generation: u64) -> Self {
-        let (input, output, squeezer, tidied_at) = Default::default();
-        Self { session, generation, input, output, unflushed: false, squeezer, tidied_at }
+        let (input, backlog, output, squeezer, tidied_at) = Default::default();
+        Self { session, generation, input, backlog, output, unflushed: false, squeezer, tidied_at }
     }
 
     /// Serves the session until the connection ends.
@@ -113,15 +114,18 @@ impl Driver {
 
     /// Says whether anything was read.
     fn read(&mut self, cx: &mut Context<'_>, connection: &mut Connection) -> Result<bool, Disconnect> {
-        match pin!(connection.read_buf(self.input.buffer())).poll(cx)? {
-            Poll::Pending => Ok(false),
-            Poll::Ready(0) => Err(Disconnect::Closed),
-            Poll::Ready(_) => Self::with(&self.session, self.generation, |state| {
-                let was_over = state.link.is_over();
-                state.link.handle_input(Instant::now(), &mut self.input)?;
-                if state.link.is_over() && !was_over { Err(Disconnect::Goodbye) } else { Ok(true) }
-            })?,
+        if self.backlog == Input::Taken {
+            match pin!(connection.read_buf(self.input.buffer())).poll(cx)? {
+                Poll::Pending => return Ok(false),
+                Poll::Ready(0) => return Err(Disconnect::Closed),
+                Poll::Ready(_) => {}
+            }
         }
+        Self::with(&self.session, self.generation, |state| {
+            let was_over = state.link.is_over();
+            self.backlog = state.link.handle_input(Instant::now(), &mut self.input)?;
+            if state.link.is_over() && !was_over { Err(Disconnect::Goodbye) } else { Ok(true) }
+        })?
     }
 
     /// Says whether anything was written, or is ready to be.

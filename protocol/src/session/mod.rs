@@ -11,8 +11,10 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
+use tokio::sync::Notify;
+
 pub use self::driver::{Connection, Disconnect, Driver, Transport};
-pub use self::stream::{Control, Receiver, Sender, Stream};
+pub use self::stream::{CloseOnDrop, Control, Receiver, Sender, Stream};
 use crate::codec::{self, Message};
 use crate::frame::{Lane, StreamId};
 use crate::link::{Diverged, Event, Link, Mark, Side, TooManyStreams};
@@ -78,7 +80,7 @@ struct State {
     waiting: BTreeMap<StreamId, Wakers>,
     acceptor: Option<Waker>,
     /// Tasks that wait for a change to the session as a whole.
-    watchers: Vec<Waker>,
+    watchers: Arc<Notify>,
     /// The driver, for when it is displaced or the session ends.
     driver: Option<Waker>,
     /// Whether the driver would send something if there were anything.
@@ -116,7 +118,7 @@ impl State {
             }
         }
         if self.link.streams.count() == 0 {
-            self.ready.append(&mut self.watchers);
+            self.watchers.notify_waiters();
         }
         if self.driver_is_idle && self.link.wants_to_transmit() {
             self.driver_is_idle = false;
@@ -129,7 +131,7 @@ impl State {
         self.link.handle_disconnect();
         let waiting = std::mem::take(&mut self.waiting).into_values().flat_map(|all| all.0);
         self.ready.extend(waiting.chain([self.acceptor.take(), self.driver.take()]).flatten());
-        self.ready.append(&mut self.watchers);
+        self.watchers.notify_waiters();
     }
 }
 
@@ -147,7 +149,7 @@ impl Session {
             incoming: VecDeque::new(),
             waiting: BTreeMap::new(),
             acceptor: None,
-            watchers: Vec::new(),
+            watchers: Arc::default(),
             driver: None,
             driver_is_idle: false,
             ready: Vec::new(),
@@ -227,15 +229,16 @@ impl Session {
     }
 
     async fn until(&self, done: impl Fn(&State) -> bool) {
-        poll_fn(|cx| {
-            let mut state = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-            if state.lost.is_some() || done(&state) {
-                return Poll::Ready(());
-            }
-            state.watchers.push(cx.waker().clone());
-            Poll::Pending
-        })
-        .await;
+        loop {
+            let changed = {
+                let state = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+                if state.lost.is_some() || done(&state) {
+                    return;
+                }
+                state.watchers.clone().notified_owned()
+            };
+            changed.await;
+        }
     }
 
     /// Sends what has been written, then tells the peer that the session is over.

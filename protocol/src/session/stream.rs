@@ -2,6 +2,7 @@
 
 use std::future::poll_fn;
 use std::io;
+use std::ops::Deref;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -79,6 +80,24 @@ impl Stream {
             })
         })
         .await;
+    }
+}
+
+/// A stream that closes when this is dropped, even if a blocking thread still holds one of its lanes.
+#[derive(Debug)]
+pub struct CloseOnDrop(pub Stream);
+
+impl Deref for CloseOnDrop {
+    type Target = Stream;
+
+    fn deref(&self) -> &Stream {
+        &self.0
+    }
+}
+
+impl Drop for CloseOnDrop {
+    fn drop(&mut self) {
+        self.0.close();
     }
 }
 
@@ -180,9 +199,11 @@ pub struct Receiver {
 }
 
 impl Receiver {
-    fn poll_chunk(&self, cx: &Context<'_>, most: usize) -> Poll<Result<Option<Bytes>, Error>> {
+    fn poll_chunk(&self, cx: &mut Context<'_>, most: usize) -> Poll<Result<Option<Bytes>, Error>> {
+        // As with a socket, a reader that never has to wait still lets other tasks run.
+        let turn = ready!(tokio::task::coop::poll_proceed(cx));
         let Handle { session, id } = &*self.stream;
-        session.with(|state| match state.link.streams.read(*id, self.lane, most) {
+        let read = session.with(|state| match state.link.streams.read(*id, self.lane, most) {
             Read::Data(bytes) => Poll::Ready(Ok(Some(bytes))),
             Read::End => Poll::Ready(Ok(None)),
             Read::Cut => Poll::Ready(Err(Error::Cut)),
@@ -190,7 +211,11 @@ impl Receiver {
                 state.check()?;
                 state.wait(*id, Interest::Read(self.lane), cx.waker())
             }
-        })
+        });
+        if read.is_ready() {
+            turn.made_progress();
+        }
+        read
     }
 
     /// The next bytes, or `None` at the lane's end.

@@ -28,10 +28,12 @@ pub fn apply(
     name: Token,
 ) -> io::Result<Vec<Problem>> {
     std::fs::create_dir_all(folder)?;
-    let mut editor = Editor { root: Root::open(folder)?, stage: Stage::default(), problems: Vec::new() };
+    let (mut editor, journal) = (Editor::new(folder, name)?, Journal::new(journals, name));
+    let prepared = journal.write(&mut editor.root, changes)?;
+    let _busy = journal.mark_busy(folder)?;
     let mut awaited = BTreeMap::new();
     // Deletions come first, since a folder may be about to take a file's place.
-    for (change, old) in Journal::new(journals, name).write(&mut editor.root, changes)? {
+    for (change, old) in prepared {
         match old {
             Ok(old) if change.new.is_some() => {
                 drop(awaited.insert(change.source.clone().unwrap_or(change.path.clone()), (change, old)))
@@ -51,8 +53,9 @@ pub fn apply(
 
 /// Takes back each change of a journal that has not been edited since, and names those that have.
 pub fn undo(folder: &Path, journals: &Path, name: Token) -> io::Result<Vec<Problem>> {
-    let mut editor = Editor { root: Root::open(folder)?, stage: Stage::default(), problems: Vec::new() };
-    let journal = Journal::new(journals, name);
+    let (mut editor, journal) = (Editor::new(folder, name)?, Journal::new(journals, name));
+    // An undo may be what frees a full disk.
+    let _busy = journal.mark_busy(folder);
     let (added, others): (Vec<_>, Vec<_>) =
         journal.steps()?.into_iter().partition(|step| step.change.old.is_none());
     for step in added.into_iter().chain(others) {
@@ -67,13 +70,31 @@ pub fn undo(folder: &Path, journals: &Path, name: Token) -> io::Result<Vec<Probl
     Ok(editor.problems)
 }
 
+/// Removes the temporary names of syncs that were killed. No sync may be running.
+pub fn tidy(journals: &Path) {
+    for (folder, name, _busy) in Journal::left_busy(journals) {
+        let (Ok(mut root), Ok(steps)) = (Root::open(&folder), Journal::new(journals, name).steps()) else {
+            continue;
+        };
+        for step in steps {
+            drop(root.locate(&step.change.path.0, false).map(|(folder, _)| Temporary::named(folder, name)));
+        }
+    }
+}
+
 struct Editor {
     root: Root,
+    /// The journal's name, which is also that of each temporary file in turn.
+    name: Token,
     stage: Stage,
     problems: Vec<Problem>,
 }
 
 impl Editor {
+    fn new(folder: &Path, name: Token) -> io::Result<Self> {
+        Ok(Self { root: Root::open(folder)?, name, stage: Stage::default(), problems: Vec::new() })
+    }
+
     fn attempt(&mut self, path: &OsBytes, edit: impl FnOnce(&mut Self) -> io::Result<()>) {
         if let Err(error) = edit(self) {
             self.problems.push(Problem::new(&path.0, error));
@@ -138,14 +159,14 @@ impl Editor {
             }
         };
         let fresh = if new.kind == Kind::Link {
-            let (mut target, fresh) = (Vec::new(), Temporary::new(folder));
+            let (mut target, fresh) = (Vec::new(), Temporary::named(folder, self.name));
             as_listed(copy_hashed(content.take(nix::libc::PATH_MAX as u64), &mut target)?)?;
             symlinkat(target.as_slice(), folder, fresh.name()).map(|()| fresh)?
         } else {
             let staged = self.stage.create(folder)?;
             as_listed(copy_hashed(content, &staged.file)?)?;
             staged.file.set_permissions(Permissions::from_mode(mode))?;
-            staged.into_temporary()?
+            staged.into_temporary(self.name)?
         };
         match old {
             None => fresh
@@ -169,11 +190,14 @@ impl Editor {
         if !is_old(name) {
             return Err(edited());
         }
-        let aside = Temporary::new(folder);
+        let aside = Temporary::named(folder, self.name);
         renameat(folder, name, folder, aside.name())?;
         if !is_old(aside.name()) {
             if aside.rename_to_vacant(name).is_err() {
-                std::mem::forget(aside);
+                // Under a name of its own, nothing later takes it for a leftover.
+                let rescued = Temporary::new(folder);
+                let _ = renameat(folder, aside.name(), folder, rescued.name());
+                [aside, rescued].into_iter().for_each(Temporary::keep);
             }
             return Err(edited());
         }

@@ -55,7 +55,7 @@ pub fn list_repository(folder: &Path, git: Git<'_>) -> io::Result<Listing> {
     {
         match (line, line.iter().position(|&byte| byte == b'\t')) {
             ([b'?', b' ', path @ ..], _) => listing.untracked.push(path.into()),
-            ([tag, b' ', ..], Some(tab)) => {
+            ([tag, b' ', ..], Some(tab @ 2..)) => {
                 listing.index.push(IndexEntry {
                     info: line[2..tab].into(),
                     path: line[tab + 1..].into(),
@@ -121,9 +121,7 @@ fn project(
         let path = [prefix, &entry.path].concat();
         if !entry.is_submodule() {
             into.push((path, true));
-        } else if nesting < MAX_NESTING
-            && Root::open(top)?.stat(&[&path, b"/.git".as_slice()].concat()).is_ok()
-        {
+        } else if nesting < MAX_NESTING && Root::open(top)?.has(&[&path, b"/.git".as_slice()].concat())? {
             project(top, &[&path, b"/".as_slice()].concat(), env, git, nesting + 1, into)?;
         }
     }

@@ -11,10 +11,10 @@ mod root;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::apply::{apply, undo};
-pub use self::journal::JOURNALS_KEPT;
+pub use self::apply::{apply, tidy, undo};
+pub use self::journal::{EDITED, JOURNALS_KEPT, NOT_TO_UNDO};
 pub use self::list::{Git, IndexEntry, Listing, is_env_file, list, list_repository};
-pub use self::root::{Root, inspect, is_plain_path};
+pub use self::root::{MAX_PATH, Root, inspect, is_plain_path};
 use crate::codec::Message;
 use crate::handshake::Token;
 use crate::message::tools::Digest;

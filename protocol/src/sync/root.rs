@@ -22,7 +22,8 @@ use crate::os::{self, kind_of};
 const TICK: Duration = Duration::from_millis(20);
 const COARSE_TICK: Duration = Duration::from_secs(2);
 
-const MAX_PATH: usize = 4095;
+/// The longest path that the system takes.
+pub const MAX_PATH: usize = 4095;
 
 /// Whether `path` is relative, with only ordinary names in it.
 pub fn is_plain_path(path: &[u8]) -> bool {
@@ -87,6 +88,16 @@ impl Root {
     pub fn stat(&mut self, path: &[u8]) -> nix::Result<FileStat> {
         let (folder, name) = self.locate(path, false)?;
         fstatat(folder, name, AtFlags::AT_SYMLINK_NOFOLLOW)
+    }
+
+    /// Whether anything is at `path`, short of a link on the way.
+    pub fn has(&mut self, path: &[u8]) -> io::Result<bool> {
+        match self.stat(path) {
+            Err(Errno::ENOENT | Errno::ENOTDIR | Errno::ELOOP | Errno::EINVAL | Errno::ENAMETOOLONG) => {
+                Ok(false)
+            }
+            other => Ok(other.map(|_| true)?),
+        }
     }
 
     /// What is at `path`.

@@ -7,6 +7,7 @@ mod placement;
 mod reader;
 mod receive;
 pub mod record;
+mod room;
 mod roots;
 mod send;
 
@@ -25,6 +26,9 @@ use crate::session;
 
 /// How deep folders may nest. Each level holds a descriptor.
 pub const MAX_DEPTH: usize = 2048;
+
+/// The most memory that may go on remembering files for later hard links to name.
+pub const MAX_REMEMBERED: usize = 128 << 20;
 
 /// How many problems a report spells out.
 pub const MAX_PROBLEMS: usize = 100;
@@ -143,6 +147,9 @@ pub enum Error {
     /// The sender broke the format, or sent what was not asked for.
     #[error("refused what the other end sent: {0}")]
     Refused(String),
+    /// It was stopped short of the end of the disk.
+    #[error("stopped, because the disk is nearly full")]
+    NoRoom,
 }
 
 fn refusal(reason: &'static str) -> io::Error {

@@ -1,12 +1,14 @@
 //! Parses a tree from a sender that may be hostile. What it yields is well formed and was asked for.
 
 use std::io;
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
 use tokio::runtime::Handle;
 
 use super::record::{Meta, RAW, Record};
+use super::room::Room;
 use super::{Error, MAX_DEPTH, Problem, Progress, Wanted};
 use crate::codec::{self, PREFIX_LEN};
 use crate::os::OsBytes;
@@ -14,6 +16,9 @@ use crate::session::{self, Receiver};
 
 /// No file system takes a longer name, in bytes.
 const MAX_NAME: usize = 1024;
+
+/// What an entry is taken to need of a disk, beyond its content.
+const ENTRY_SIZE: u64 = 4096;
 
 /// The next thing in a tree. Every name is one ordinary component.
 #[derive(Debug)]
@@ -60,10 +65,9 @@ enum Unit {
 }
 
 /// Reads one tree from a lane.
-#[derive(Debug)]
 pub struct Reader {
-    receiver: Receiver,
-    runtime: Handle,
+    chunks: Box<dyn Iterator<Item = Result<Bytes, session::Error>>>,
+    room: Room,
     held: Bytes,
     /// How much of a run of raw bytes is still to come.
     raw_left: usize,
@@ -79,10 +83,24 @@ pub struct Reader {
 
 impl Reader {
     /// Reads the start of a tree, on one of tokio's blocking threads.
-    pub fn start(receiver: Receiver, wanted: Wanted, progress: Arc<Progress>) -> Result<Self, Error> {
+    pub fn start(mut receiver: Receiver, wanted: Wanted, progress: Arc<Progress>) -> Result<Self, Error> {
+        let runtime = Handle::current();
+        Self::over(
+            std::iter::from_fn(move || runtime.block_on(receiver.receive()).transpose()),
+            wanted,
+            progress,
+        )
+    }
+
+    /// Reads the start of a tree that comes in these pieces.
+    pub fn over(
+        chunks: impl Iterator<Item = Result<Bytes, session::Error>> + 'static,
+        wanted: Wanted,
+        progress: Arc<Progress>,
+    ) -> Result<Self, Error> {
         let mut reader = Self {
-            receiver,
-            runtime: Handle::current(),
+            chunks: Box::new(chunks),
+            room: Room::default(),
             held: Bytes::new(),
             raw_left: 0,
             wanted,
@@ -105,6 +123,11 @@ impl Reader {
         Ok(reader)
     }
 
+    /// Makes the tree end in [`Error::NoRoom`] before it would fill the disk that this descriptor is on.
+    pub fn leave_room_on(&mut self, on_disk: OwnedFd) {
+        self.room.watch(on_disk);
+    }
+
     /// Whether more than one root may come.
     pub fn has_several_roots(&self) -> bool {
         self.several
@@ -120,6 +143,7 @@ impl Reader {
         while self.in_file {
             self.piece()?;
         }
+        self.room.take(ENTRY_SIZE)?;
         let Unit::Record(record) = self.unit()? else { return Err(out_of_place()) };
         Ok(Some(match record {
             Record::Enter { name, meta } => {
@@ -162,6 +186,7 @@ impl Reader {
         let (piece, length) = match self.unit()? {
             Unit::Raw(bytes) => {
                 let length = bytes.len() as u64;
+                self.room.take(length)?;
                 (Piece::Data(bytes), length)
             }
             Unit::Record(Record::Hole(length)) => (Piece::Hole(length), length),
@@ -228,7 +253,7 @@ impl Reader {
 
     fn up_to(&mut self, most: usize) -> Result<Bytes, Error> {
         if self.held.is_empty() {
-            self.held = self.runtime.block_on(self.receiver.receive())?.ok_or(session::Error::Cut)?;
+            self.held = self.chunks.next().ok_or(session::Error::Cut)??;
         }
         Ok(self.held.split_to(most.min(self.held.len())))
     }
@@ -256,7 +281,9 @@ impl io::Read for Content<'_> {
             match &mut self.piece {
                 Piece::Data(bytes) if !bytes.is_empty() => return bytes.reader().read(into),
                 Piece::Hole(left @ 1..) => {
-                    return io::repeat(0).take(*left).read(into).inspect(|&count| *left -= count as u64);
+                    let count = io::repeat(0).take(*left).read(into)?;
+                    *left -= count as u64;
+                    return self.reader.room.take(count as u64).map(|()| count).map_err(io::Error::other);
                 }
                 Piece::Done => return Ok(0),
                 Piece::Abandoned => return Err(io::Error::other("it could not be read whole at the source")),

@@ -1,5 +1,6 @@
 //! Writes a tree to disk: only below the destination, by directory handle, and never through a link.
 
+use std::cell::Cell;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::FileExt;
@@ -13,7 +14,7 @@ use nix::unistd::{fchown, fchownat, linkat, symlinkat};
 
 use super::placement::{Placement, Shape};
 use super::record::Meta;
-use super::{Destination, Error, Item, Piece, Problem, Reader, Report, refusal};
+use super::{Destination, Error, Item, MAX_REMEMBERED, Piece, Problem, Reader, Report, refusal};
 use crate::git::is_git_name;
 use crate::os::{self, OsBytes, Stage};
 
@@ -50,15 +51,33 @@ pub fn receive(mut reader: Reader, destination: &Destination, origin: Origin) ->
             return Ok(report);
         }
     };
+    if origin == Origin::Box
+        && let Ok(folder) = placement.folder.try_clone()
+    {
+        reader.leave_room_on(folder);
+    }
     let rules = Rules { origin, keep_owners: destination.keep_owners };
-    let mut disk =
-        Disk { placement, rules, stage: Stage::default(), levels: Vec::new(), linked: Vec::new(), report };
+    let mut disk = Disk {
+        placement,
+        rules,
+        stage: Stage::default(),
+        levels: Vec::new(),
+        linked: Vec::new(),
+        remembered: 0,
+        report,
+    };
     let outcome = disk.write_all(first, &mut reader);
     // Even a copy that was cut short leaves its folders with their own modes.
     while !disk.levels.is_empty() {
         disk.leave();
     }
-    outcome.map(|()| disk.report)
+    match outcome {
+        Err(full @ Error::NoRoom) => {
+            disk.report.note(Problem::new(&destination.path.0, io::Error::other(full)))
+        }
+        other => other?,
+    }
+    Ok(disk.report)
 }
 
 /// Which of the sender's metadata is applied.
@@ -101,12 +120,21 @@ fn kept(what: &str, outcome: nix::Result<()>) -> io::Result<()> {
 }
 
 /// A path below the destination. Siblings share their parent, so many of them take little room.
+#[derive(Clone)]
 struct Place {
     parent: Option<Rc<Place>>,
     name: OsBytes,
+    kept: Cell<bool>,
 }
 
 impl Place {
+    /// The memory that keeping it takes, with that of the folders above it that no other file has kept.
+    fn keep(&self) -> usize {
+        let upward = std::iter::successors(Some(self), |place| place.parent.as_deref());
+        let fresh = upward.take_while(|place| !place.kept.replace(true));
+        fresh.map(|place| 2 * size_of::<Self>() + place.name.0.len()).sum()
+    }
+
     fn names(place: Option<&Self>) -> Vec<&OsBytes> {
         let upward = std::iter::successors(place, |place| place.parent.as_deref());
         let mut names: Vec<_> = upward.map(|place| &place.name).collect();
@@ -121,6 +149,12 @@ struct Level {
     folder: Option<OwnedFd>,
     place: Option<Rc<Place>>,
     on_leaving: Finish,
+    /// Whether it was there before the copy.
+    existed: bool,
+}
+
+impl Level {
+    const SKIPPED: Self = Self { folder: None, place: None, on_leaving: Finish::Nothing, existed: false };
 }
 
 enum Finish {
@@ -136,6 +170,7 @@ struct Disk {
     levels: Vec<Level>,
     /// Where each file that may be hard-linked was put.
     linked: Vec<Option<Place>>,
+    remembered: usize,
     report: Report,
 }
 
@@ -163,11 +198,16 @@ impl Disk {
         if let Some(name) = self.guarded(&item) {
             let place = self.place(name.clone());
             if matches!(item, Item::Enter { .. }) {
-                self.levels.push(Level { folder: None, place: None, on_leaving: Finish::Nothing });
+                self.levels.push(Level::SKIPPED);
             } else if matches!(item, Item::File { linked: true, .. }) {
-                self.linked.push(None);
+                self.remember(&place, false)?;
             }
-            return Ok(Some((place, refusal("a box's files never go into a repository's own folder"))));
+            return Ok(Some((
+                place,
+                refusal(
+                    "a box's files never go into a repository's own folder, nor make one of a folder of yours",
+                ),
+            )));
         }
         let (place, outcome) = match item {
             Item::Problem(problem) => {
@@ -183,8 +223,7 @@ impl Disk {
                 let place = self.place(name);
                 let outcome = self.file(&place.name, &meta, reader)?;
                 if linked {
-                    let twin = || Place { parent: place.parent.clone(), name: place.name.clone() };
-                    self.linked.push(matches!(outcome, Ok(Some(_))).then(twin));
+                    self.remember(&place, matches!(outcome, Ok(Some(_))))?;
                 }
                 (place, outcome)
             }
@@ -208,7 +247,18 @@ impl Disk {
         Ok(metadata.err().map(|error| (place, error)))
     }
 
-    /// The item's name, if a box would write over a `.git` that the user did not name as the destination.
+    fn remember(&mut self, file: &Place, arrived: bool) -> Result<(), Error> {
+        self.remembered += file.keep();
+        if self.remembered > MAX_REMEMBERED && self.rules.origin == Origin::Box {
+            return Err(Error::Refused("too many files with hard links".into()));
+        }
+        self.linked.push(arrived.then(|| file.clone()));
+        Ok(())
+    }
+
+    /// The item's name, if it is a box's `.git` and would replace the user's, or take over a folder of theirs.
+    ///
+    /// The destination itself is exempt, since the user named it.
     fn guarded<'a>(&self, item: &'a Item) -> Option<&'a OsBytes> {
         let (Item::Enter { name: Some(name), .. }
         | Item::File { name, .. }
@@ -219,8 +269,9 @@ impl Disk {
         };
         let at_risk =
             self.rules.origin == Origin::Box && self.placement.rename.is_none() && is_git_name(&name.0);
-        (at_risk && fstatat(self.folder()?, name.as_os_str(), AtFlags::AT_SYMLINK_NOFOLLOW).is_ok())
-            .then_some(name)
+        let folder = self.folder().filter(|_| at_risk)?;
+        let is_vacant = fstatat(folder, name.as_os_str(), AtFlags::AT_SYMLINK_NOFOLLOW) == Err(Errno::ENOENT);
+        (!is_vacant || self.levels.last().is_some_and(|level| level.existed)).then_some(name)
     }
 
     fn folder(&self) -> Option<BorrowedFd<'_>> {
@@ -232,7 +283,7 @@ impl Disk {
 
     fn place(&mut self, name: OsBytes) -> Place {
         let parent = self.levels.last().and_then(|level| level.place.clone());
-        Place { parent, name: self.placement.rename.take().unwrap_or(name) }
+        Place { parent, name: self.placement.rename.take().unwrap_or(name), kept: Cell::default() }
     }
 
     fn note(&mut self, place: Option<&Place>, error: io::Error) {
@@ -245,22 +296,20 @@ impl Disk {
         // Contents that go into an existing folder leave that folder as it is.
         let Some(name) = name.or_else(|| self.placement.rename.take()) else {
             let (folder, failure) = split(self.placement.folder.try_clone());
-            self.levels.push(Level { folder, place: None, on_leaving: Finish::Nothing });
-            return failure.map(|error| (Place { parent: None, name: ".".into() }, error));
+            self.levels.push(Level { folder, ..Level::SKIPPED });
+            return failure.map(|error| (self.place(".".into()), error));
         };
         let place = self.place(name);
         let (entered, failure) =
             split(self.folder().map(|parent| make_folder(parent, &place.name, meta)).transpose());
-        let (folder, on_leaving) = entered.flatten().unzip();
-        let failure =
-            failure.map(|error| (Place { parent: place.parent.clone(), name: place.name.clone() }, error));
-        let on_leaving = on_leaving.unwrap_or(Finish::Nothing);
-        self.levels.push(Level { folder, place: Some(Rc::new(place)), on_leaving });
+        let failure = failure.map(|error| (place.clone(), error));
+        self.levels
+            .push(Level { place: Some(Rc::new(place)), ..entered.flatten().unwrap_or(Level::SKIPPED) });
         failure
     }
 
     fn leave(&mut self) {
-        let Some(Level { folder: Some(folder), place, on_leaving }) = self.levels.pop() else { return };
+        let Some(Level { folder: Some(folder), place, on_leaving, .. }) = self.levels.pop() else { return };
         let outcome = match on_leaving {
             Finish::Nothing => Ok(()),
             Finish::Apply(meta) => self.rules.apply(folder.as_fd(), &meta),
@@ -338,7 +387,7 @@ fn open_folder(parent: BorrowedFd<'_>, name: &OsBytes) -> io::Result<OwnedFd> {
 }
 
 /// Opens a folder, made if need be, that can be written to until it is left.
-fn make_folder(parent: BorrowedFd<'_>, name: &OsBytes, meta: Option<Meta>) -> io::Result<(OwnedFd, Finish)> {
+fn make_folder(parent: BorrowedFd<'_>, name: &OsBytes, meta: Option<Meta>) -> io::Result<Level> {
     let mode = if meta.is_some() { Mode::S_IRWXU } else { Mode::from_bits_truncate(0o755) };
     let existed = match mkdirat(parent, name.as_os_str(), mode) {
         Err(Errno::EEXIST) => true,
@@ -356,5 +405,5 @@ fn make_folder(parent: BorrowedFd<'_>, name: &OsBytes, meta: Option<Meta>) -> io
             finish = meta.map_or(Finish::Restore(mode), Finish::Apply);
         }
     }
-    Ok((folder, finish))
+    Ok(Level { folder: Some(folder), place: None, on_leaving: finish, existed })
 }

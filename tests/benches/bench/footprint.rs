@@ -4,7 +4,7 @@ use std::path::Path;
 use std::thread::sleep;
 use std::time::Duration;
 
-use boxlink_tests::{Host, MIB, binaries, process_figure};
+use boxlink_tests::{Attack, Host, MIB, binaries, process_figure};
 
 use crate::copy::generate_tree;
 use crate::exec::run_true;
@@ -22,6 +22,9 @@ pub fn all() {
     }
     if is_wanted("200 boxes") {
         many();
+    }
+    if is_wanted("beside a hostile box") {
+        [Attack::Requests, Attack::Streams, Attack::TinyPacked].into_iter().for_each(under_attack);
     }
     if is_wanted("ten times the size") {
         let file = |host: &Host, name: &str, scale| {
@@ -73,6 +76,18 @@ fn many() {
         .call("boxlink", || run_true(&client.sandbox(&format!("b{}", fastrand::u32(2..=MANY)))))
         .call("one box", || run_true(&only))
         .within(1.5, "one box")
+        .run();
+}
+
+/// The other daemon bears the same load on the machine, and none of its own.
+fn under_attack(attack: Attack) {
+    let hosts = [Host::with_box(), Host::with_box()];
+    let [attacked, calm] = hosts.each_ref().map(|host| host.client().sandbox("b"));
+    let _guest = attack.mount(&hosts[0], "evil");
+    sleep(Duration::from_secs(1));
+    Race::new(&hosts[0], format!("beside a hostile box ({attack:?}): exec, from the library"), 300)
+        .call("boxlink", || run_true(&attacked))
+        .call("on another daemon", || run_true(&calm))
         .run();
 }
 

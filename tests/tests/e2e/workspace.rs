@@ -128,7 +128,7 @@ fn commits_that_fail_fsck_are_too_large_or_lack_their_history_never_reach_the_pr
         ),
         (
             "git switch -qc bad; head -c 3000000 /dev/urandom >big; git add big; git commit -qm big; git switch -q -",
-            "over 1 MiB",
+            "more than git.land_limit",
         ),
         (
             "cut=$(git commit-tree -m y -p $(git commit-tree -m x HEAD^{tree}) HEAD^{tree}); echo $cut >.git/shallow; git branch bad $cut",

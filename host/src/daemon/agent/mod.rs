@@ -6,7 +6,6 @@ mod wire;
 use std::io;
 use std::path::PathBuf;
 
-use boxlink::audit::{Decision, Entry};
 use boxlink::settings::Settings;
 use boxlink_protocol::os;
 use boxlink_protocol::session::Stream;
@@ -29,6 +28,8 @@ pub async fn serve(sandbox: &Managed, stream: &Stream, caller: Caller) {
         loop {
             let request = read_message(&mut lane).await?;
             write_message(&mut lane, &client.answer(&request).await).await?;
+            // A client that sends requests without waiting has one answered in each turn.
+            tokio::task::yield_now().await;
         }
     };
     // An agent may wait a long time for the user, and need not once the client has left.
@@ -67,9 +68,7 @@ impl Client<'_> {
                 Request::Bind(_) => "ssh.bind",
                 Request::Other(_) => "ssh.other",
             };
-            self.sandbox
-                .context
-                .note(&Entry::new(Some(&self.sandbox.name), event, reason).decided(Decision::Deny, rule));
+            self.sandbox.note_refusal(event, rule, reason);
             if matches!(request, Request::List) { wire::no_identities() } else { vec![wire::FAILURE] }
         })
     }
@@ -112,11 +111,8 @@ impl Client<'_> {
         // The grant may have been taken back while the agent waited for the user.
         self.judge(request)?;
         // A signature that cannot be logged is not handed over.
-        let entry = Entry::new(Some(&self.sandbox.name), "ssh.sign", detail).decided(Decision::Allow, rule);
-        entry
-            .append_to(&self.sandbox.context.home)
-            .map_err(|error| Denied { rule: "log", reason: os::reason(&error) })?;
-        Ok(answer)
+        let logged = self.sandbox.note_allowed("ssh.sign", rule, &detail).await;
+        logged.map(|()| answer).map_err(|error| Denied { rule: "log", reason: error.to_string() })
     }
 
     async fn ask_agent(&mut self, message: &[u8], settings: &Settings) -> Result<Vec<u8>, Denied> {

@@ -66,6 +66,7 @@ pub struct Queue {
     readable: Result<()>,
     state: Mutex<State>,
     changes: watch::Sender<()>,
+    grant_changes: watch::Sender<()>,
 }
 
 pub fn short_id() -> String {
@@ -81,7 +82,13 @@ impl Queue {
         let file = home.state().join(grants::FILE);
         let grants = stored::read::<Grants>(&file);
         let state = State { grants: grants.clone().ok().flatten().unwrap_or_default(), ..State::default() };
-        Self { file, readable: grants.map(drop), state: Mutex::new(state), changes: watch::Sender::default() }
+        Self {
+            file,
+            readable: grants.map(drop),
+            state: Mutex::new(state),
+            changes: Default::default(),
+            grant_changes: Default::default(),
+        }
     }
 
     fn state(&self) -> std::sync::MutexGuard<'_, State> {
@@ -93,6 +100,16 @@ impl Queue {
 
     pub fn changes(&self) -> watch::Receiver<()> {
         self.changes.subscribe()
+    }
+
+    /// Only the user can cause one of these.
+    pub fn grant_changes(&self) -> watch::Receiver<()> {
+        self.grant_changes.subscribe()
+    }
+
+    /// Fails if the stored grants could not be read.
+    pub fn check(&self) -> Result<()> {
+        self.readable.clone()
     }
 
     pub fn touch(&self) {
@@ -156,12 +173,13 @@ impl Queue {
     }
 
     fn change_grants(&self, state: &mut State, change: impl FnOnce(&mut Grants)) -> Result<()> {
-        self.readable.clone()?;
+        self.check()?;
         let mut grants =
             Grants { paused: state.grants.paused, grants: state.grants.current().cloned().collect() };
         change(&mut grants);
         stored::write(&self.file, &grants)?;
         state.grants = grants;
+        self.grant_changes.send_replace(());
         self.touch();
         Ok(())
     }

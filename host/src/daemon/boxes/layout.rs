@@ -14,3 +14,6 @@ pub const MIRROR: &str = "mirror.git";
 
 /// What recent downloads replaced or deleted.
 pub const JOURNALS: &str = "undo";
+
+/// What is being put together for the box.
+pub const SCRATCH: &str = "scratch";

@@ -21,6 +21,7 @@ use tokio::process::Command;
 use tokio::time::timeout;
 
 use super::layout::{FILES, SOCKET};
+use super::no_setuid;
 use crate::daemon::guest_binary;
 
 /// What bubblewrap says about the sandbox, and what it or the guest complains of.
@@ -86,10 +87,13 @@ impl Bubblewrap {
         number
     }
 
-    fn write(&mut self, path: &str, content: &str) -> io::Result<()> {
+    fn pass_bytes(&mut self, content: &[u8]) -> io::Result<String> {
         let (reader, mut writer) = io::pipe()?;
-        writer.write_all(content.as_bytes())?;
-        let fd = self.pass(reader);
+        writer.write_all(content).map(|()| self.pass(reader))
+    }
+
+    fn write(&mut self, path: &str, content: &str) -> io::Result<()> {
+        let fd = self.pass_bytes(content.as_bytes())?;
         self.add([&"--perms", &"0644", &"--file", &fd, &path]);
         Ok(())
     }
@@ -168,6 +172,10 @@ pub fn start(
         for Mount { path, source, writable } in outermost_first {
             bwrap.add([&if *writable { "--bind" } else { "--ro-bind" }, source, path]);
         }
+        if nix::unistd::geteuid().is_root() && mounts.iter().any(|mount| mount.writable) {
+            let filter = bwrap.pass_bytes(&no_setuid::filter()?)?;
+            bwrap.add([&"--seccomp", &filter]);
+        }
         let info = bwrap.pass(File::create(folder.join(INFO))?);
         let listener = format!("fd:{}", bwrap.pass(os::listen(&folder.join(SOCKET), 0o600)?));
         bwrap.add([&"--info-fd", &info, &"--ro-bind", &guest, &guest_path(id)]);
@@ -212,9 +220,8 @@ pub async fn stop(folder: &Path, id: Token, force: bool) -> io::Result<()> {
 }
 
 fn find_init(folder: &Path, id: Token) -> io::Result<Option<OwnedFd>> {
-    let info = fs::read(folder.join(INFO))
-        .ok()
-        .and_then(|bytes| serde_json::from_slice::<serde_json::Value>(&bytes).ok());
+    let info = os::if_present(fs::read(folder.join(INFO)))?;
+    let info = info.and_then(|bytes| serde_json::from_slice::<serde_json::Value>(&bytes).ok());
     let Some(pid) = info.and_then(|info| i32::try_from(info["child-pid"].as_i64()?).ok()) else {
         return Ok(None);
     };
@@ -226,6 +233,21 @@ fn find_init(folder: &Path, id: Token) -> io::Result<Option<OwnedFd>> {
     // SAFETY: the kernel has just opened it for us.
     let fd = unsafe { OwnedFd::from_raw_fd(fd) };
     // The number may have gone to a stranger since. Checking after the open leaves no race.
-    let command_line = fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
-    Ok(command_line.split(|&byte| byte == 0).any(|word| word == guest_path(id).as_bytes()).then_some(fd))
+    // The guest can change its own command line, but not that of bubblewrap, which is outside.
+    let status = about_process(pid, "status")?;
+    let parent = status.lines().find_map(|line| line.strip_prefix("PPid:")?.trim().parse().ok());
+    for pid in [Some(pid), parent].into_iter().flatten() {
+        if about_process(pid, "cmdline")?.split('\0').any(|word| word == guest_path(id)) {
+            return Ok(Some(fd));
+        }
+    }
+    Ok(None)
+}
+
+/// Empty for a process that has gone.
+fn about_process(pid: i32, file: &str) -> io::Result<String> {
+    match os::read_text(format!("/proc/{pid}/{file}")) {
+        Err(error) if error.raw_os_error() == Some(libc::ESRCH) => Ok(String::new()),
+        other => os::if_present(other).map(Option::unwrap_or_default),
+    }
 }

@@ -1,14 +1,20 @@
-//! The boxes that the daemon knows: finding, creating and removing them.
+//! The boxes that the daemon knows: picking them up, finding and removing them.
 
-mod grants;
+mod configure;
+mod create;
+mod dialer;
 mod image;
 pub mod layout;
+mod life;
 mod link;
 #[cfg_attr(not(target_os = "linux"), path = "no_local.rs")]
 mod local;
 mod managed;
 mod mounts;
+#[cfg(target_os = "linux")]
+mod no_setuid;
 mod record;
+mod requests;
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -16,20 +22,21 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use boxlink::audit::Entry;
-use boxlink::rpc::{Creation, Selector, Surroundings, project_of};
-use boxlink::{BoxInfo, BoxName, BoxOptions, Error, ErrorKind, Result};
-use boxlink_protocol::handshake::Token;
-use boxlink_protocol::os::OsBytes;
+use boxlink::rpc::{Selector, project_of};
+use boxlink::{BoxInfo, BoxName, Error, ErrorKind, Result};
+use boxlink_protocol::sync;
 use tokio::task::JoinSet;
 
-pub use self::link::CloseOnDrop;
 pub use self::managed::Managed;
 pub use self::mounts::resolved;
-use self::record::{Kind, Record};
-use super::{Context, blocking, briefing, forward, lock, stored, warn, workspace};
+use self::record::Record;
+use super::{Context, forward, lock, stored, warn, workspace};
 
 /// How long a list waits for boxes that are being dialled for the first time.
 const SETTLE: Duration = Duration::from_secs(1);
+
+/// How long a daemon that is stopping spends on a box that should go with its command.
+const RETIRE_PATIENCE: Duration = Duration::from_secs(5);
 
 pub struct Registry {
     pub context: Arc<Context>,
@@ -38,35 +45,50 @@ pub struct Registry {
 
 impl Registry {
     /// Picks up the boxes that an earlier daemon left.
-    pub fn load(context: Arc<Context>) -> Arc<Self> {
+    pub async fn load(context: Arc<Context>) -> Arc<Self> {
         let registry = Arc::new(Self { context: context.clone(), boxes: Mutex::default() });
         let folders = fs::read_dir(context.home.boxes()).into_iter().flatten().flatten();
         for name in folders.filter_map(|entry| entry.file_name().to_str()?.parse::<BoxName>().ok()) {
-            match stored::read::<Record>(&context.home.box_folder(&name).join(layout::RECORD)) {
+            let folder = context.home.box_folder(&name);
+            match stored::read::<Record>(&folder.join(layout::RECORD)) {
                 Ok(Some(record)) => {
+                    let _ = fs::remove_dir_all(folder.join(layout::SCRATCH));
+                    sync::tidy(&folder.join(layout::JOURNALS));
                     let sandbox = Managed::new(context.clone(), name.clone(), record);
                     lock(&registry.boxes).insert(name, sandbox.clone());
                     forward::restore_here(&sandbox);
                     sandbox.pick_up();
                 }
-                Ok(None) => {}
+                // A box's record is the first thing in its folder, and the last.
+                Ok(None) => drop(fs::remove_dir(folder)),
                 Err(error) => warn(error),
             }
         }
-        tokio::spawn(registry.clone().remove_transient(registry.all()));
-        registry
-    }
-
-    /// The commands that these belonged to cannot reach them through another daemon.
-    async fn remove_transient(self: Arc<Self>, boxes: Vec<Arc<Managed>>) {
-        for sandbox in boxes.iter().filter(|sandbox| sandbox.record().transient) {
-            self.retire(sandbox).await.map(drop).unwrap_or_else(warn);
+        for sandbox in registry.all() {
+            let (registry, Record { unfinished, transient, .. }) =
+                (registry.clone(), sandbox.record().clone());
+            if unfinished {
+                // Before any call is served, so that none finds it, and its name is free.
+                registry.remove(&sandbox, true).await.map(drop).unwrap_or_else(warn);
+            } else if transient {
+                // The command that it belonged to cannot reach it through another daemon.
+                tokio::spawn(async move { registry.retire(&sandbox).await.map(drop).unwrap_or_else(warn) });
+            }
         }
+        registry
     }
 
     /// Tells every guest that the link is over. The boxes keep running.
     pub async fn shut_down(self: Arc<Self>) {
-        self.clone().remove_transient(self.all()).await;
+        let transient = self.all().into_iter().filter(|sandbox| sandbox.record().transient);
+        let retire = |sandbox: Arc<Managed>| {
+            let registry = self.clone();
+            async move { registry.retire(&sandbox).await.map(drop).unwrap_or_else(warn) }
+        };
+        // The next daemon sees to any that are left.
+        let _ =
+            tokio::time::timeout(RETIRE_PATIENCE, transient.map(retire).collect::<JoinSet<_>>().join_all())
+                .await;
         let leave = |sandbox: Arc<Managed>| async move { sandbox.disconnect("the daemon stopped").await };
         self.all().into_iter().map(leave).collect::<JoinSet<_>>().join_all().await;
     }
@@ -135,137 +157,41 @@ impl Registry {
         }
     }
 
-    pub async fn create(
-        &self,
-        creation: &Creation,
-        options: BoxOptions,
-        caller: Surroundings,
-    ) -> Result<(Arc<Managed>, Vec<OsBytes>)> {
-        self.context.config.file()?;
-        let (name, kind) = match creation {
-            Creation::Up(name) => (name.clone(), None),
-            Creation::Connect(name, address) => {
-                (name.clone(), Some(Kind::Adopted { address: address.clone(), down: false }))
-            }
-            Creation::Transient => (self.unused_name(&caller), None),
-        };
-        let (checkout, origin) = if lock(&self.boxes).contains_key(&name) {
-            (None, None)
-        } else {
-            let (name, asked, caller) = (name.clone(), options.workspace, caller.clone());
-            blocking(move || match workspace::project::find(&name, asked, &caller)? {
-                Some(checkout) => Ok((Some(checkout.clone()), checkout.origin.map(|origin| origin.url))),
-                None => Ok((None, workspace::project::origin(&name, &caller))),
-            })
-            .await?
-        };
-        let existing = lock(&self.boxes).get(&name).cloned();
-        let mut record = match (&existing, &kind) {
-            (Some(sandbox), _) => sandbox.record().clone(),
-            (None, Some(kind)) => Record::new(kind.clone(), caller.clone(), false),
-            (None, None) => Record::new(
-                self.owned_kind(&name, &options, &caller)?,
-                caller.clone(),
-                matches!(creation, Creation::Transient),
-            ),
-        };
-        match (&mut record.kind, kind) {
-            (Kind::Adopted { down, .. }, None) => *down = false,
-            (old @ Kind::Adopted { .. }, Some(new)) => (*old, record.surroundings) = (new, caller.clone()),
-            (_, Some(_)) => {
-                return Err(Error::failed(format_args!(
-                    "{name} is a box that boxlink runs; choose another name"
-                )));
-            }
-            (_, None) => {}
-        }
-        if existing.is_none() {
-            record.origin = origin;
-            record.workspace =
-                checkout.map(|checkout| workspace::Stored { checkout, path: None, mounts: Vec::new() });
-        }
-        record.apply(&options)?;
-        record.agent_socket = self.agent_for(&record, &options, &caller);
-        mounts::check(&self.context, &name, &record, caller.agent_socket().as_deref())?;
-        let others =
-            self.all().into_iter().filter(|other| other.name != name).map(|other| other.record().clone());
-        for other in others.chain([record.clone()]) {
-            mounts::check_pair(&record, &other).and(mounts::check_pair(&other, &record))?;
-        }
-
-        let sandbox = existing.clone().map_or_else(|| self.insert(name, record.clone()), Ok)?;
-        let made = sandbox
-            .up(record)
-            .await
-            .and_then(|left_out| self.grant_options(&sandbox, &options).map(|()| left_out));
-        if made.is_err() && existing.is_none() {
-            self.discard(&sandbox, true).await.map(drop).unwrap_or_else(warn);
-        }
-        briefing::update(&sandbox).await;
-        Ok((sandbox, made?))
+    fn lists(&self, sandbox: &Managed) -> bool {
+        lock(&self.boxes).get(&sandbox.name).is_some_and(|listed| std::ptr::eq(&**listed, sandbox))
     }
 
-    fn owned_kind(&self, name: &BoxName, options: &BoxOptions, caller: &Surroundings) -> Result<Kind> {
-        let mounts = options.mounts.clone();
-        let Some(image) = options.image.clone() else { return Ok(Kind::Local { mounts }) };
-        if image.is_empty() || image.starts_with('-') {
-            return Err(Error::usage(format_args!("{image:?} cannot name an image")));
-        }
-        let engine =
-            image::choose_engine(&self.context.config.settings(name)?, caller.variables.get("PATH"))?;
-        Ok(Kind::Image { engine, image, mounts })
-    }
-
-    fn unused_name(&self, caller: &Surroundings) -> BoxName {
-        let project = caller.folder.as_deref().and_then(|folder| project_of(folder).file_name()?.to_str());
-        loop {
-            let [low, high, ..] = Token::random().0.to_le_bytes();
-            let name = BoxName::derived(project.unwrap_or_default(), u16::from_le_bytes([low, high]));
-            if !self.context.home.box_folder(&name).exists() {
-                return name;
-            }
-        }
-    }
-
-    fn insert(&self, name: BoxName, record: Record) -> Result<Arc<Managed>> {
-        let folder = self.context.home.box_folder(&name);
-        // A record that could not be loaded still stands for a box, whose files are not ours to reuse.
-        if stored::read::<Record>(&folder.join(layout::RECORD))?.is_some() {
-            return Err(Error::failed(format_args!(
-                "a box named like {name} exists already; choose another name"
-            )));
-        }
-        fs::create_dir_all(&folder).map_err(Error::cannot(format_args!("create {}", folder.display())))?;
-        stored::write(&folder.join(layout::RECORD), &record)?;
-        let sandbox = Managed::new(self.context.clone(), name.clone(), record);
-        lock(&self.boxes).insert(name, sandbox.clone());
-        Ok(sandbox)
+    /// Fails if deleting the box would lose work.
+    pub async fn check_saved(&self, sandbox: &Managed) -> Result<()> {
+        let unsaved = workspace::unsaved::find(sandbox).await.unwrap_or_else(|error| Some(error.to_string()));
+        let (Some(why), name) = (unsaved.filter(|_| self.lists(sandbox)), &sandbox.name) else {
+            return Ok(());
+        };
+        let message = format!("box {name} is kept: {why}. `boxlink rm -f {name}` deletes it anyway");
+        Err(Error::new(ErrorKind::UnsavedWork, message))
     }
 
     /// Returns the host's branches that stay because they hold the box's commits.
     pub async fn remove(&self, sandbox: &Managed, force: bool) -> Result<Vec<String>> {
-        let name = &sandbox.name;
-        if !lock(&self.boxes).get(name).is_some_and(|listed| std::ptr::eq(&**listed, sandbox)) {
+        let (Context { config, approvals, .. }, name) = (&*self.context, &sandbox.name);
+        if !self.lists(sandbox) {
             return Ok(Vec::new());
         }
-        if !force
-            && let Some(why) =
-                workspace::unsaved::find(sandbox).await.unwrap_or_else(|error| Some(error.to_string()))
-        {
-            let message = format!("box {name} is kept: {why}. `boxlink rm -f {name}` deletes it anyway");
-            return Err(Error::new(ErrorKind::UnsavedWork, message));
-        }
-        // First, so that a later box of the same name can never inherit a grant.
-        self.context.config.edit(|file| Ok(file.unset(Some(name), None)))?;
-        self.context.approvals.forget(name)?;
-        let kept = self.discard(sandbox, force || sandbox.record().transient).await?;
+        // A later box of the same name must never inherit a grant, so the settings have to be in a state to be edited.
+        config.edit(|_| Ok(false))?;
+        let forget = || config.forget(name).and_then(|()| approvals.forget(name));
+        let kept = self.discard(sandbox, force || sandbox.record().transient, forget).await?;
         self.context.note(&Entry::new(Some(name), "box.remove", ""));
         Ok(kept)
     }
 
     /// Ends a box whose command has. One that cannot be removed becomes an ordinary, stopped box.
     pub async fn retire(&self, sandbox: &Managed) -> Result<Vec<String>> {
-        let removed = self.remove(sandbox, false).await;
+        let removed = async {
+            self.check_saved(sandbox).await?;
+            self.remove(sandbox, false).await
+        }
+        .await;
         if removed.is_err() {
             sandbox.amend(|record| record.transient = false)?;
             sandbox.down().await?;
@@ -273,8 +199,13 @@ impl Registry {
         removed
     }
 
-    async fn discard(&self, sandbox: &Managed, force: bool) -> Result<Vec<String>> {
-        let Some(kept) = sandbox.destroy(force).await? else { return Ok(Vec::new()) };
+    async fn discard(
+        &self,
+        sandbox: &Managed,
+        force: bool,
+        forget: impl FnOnce() -> Result<()>,
+    ) -> Result<Vec<String>> {
+        let Some(kept) = sandbox.destroy(force, forget).await? else { return Ok(Vec::new()) };
         lock(&self.boxes).remove(&sandbox.name);
         Ok(kept)
     }

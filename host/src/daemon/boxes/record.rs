@@ -26,6 +26,9 @@ pub struct Record {
     pub agent_socket: Option<PathBuf>,
     /// Whether the box goes when the command that made it does.
     pub transient: bool,
+    /// Whether it is half made or half removed, so that the next daemon removes it.
+    #[serde(default)]
+    pub unfinished: bool,
     /// Those of the command that said how to reach the box.
     pub surroundings: Surroundings,
     pub forwards: BTreeSet<Forward>,
@@ -58,6 +61,7 @@ impl Record {
             keychain_accounts: BTreeSet::new(),
             agent_socket: None,
             transient,
+            unfinished: true,
             surroundings,
             forwards: BTreeSet::new(),
             exposure: None,

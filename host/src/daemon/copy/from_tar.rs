@@ -12,7 +12,7 @@ use tar::{Archive, Entry, EntryType};
 
 const BUFFER: usize = 256 << 10;
 
-/// No file system takes a longer name, and none a longer link.
+/// No file system of a box takes a longer name, and none a longer link.
 const MAX_NAME: usize = 255;
 const MAX_TARGET: usize = 4095;
 
@@ -67,7 +67,9 @@ impl Unpacker {
                 self.problem(&entry.path_bytes(), error)?;
             }
         }
-        Ok(Ok(()))
+        // The entries end at a block of zeroes, but also where the stream does. A whole archive has a second block.
+        let is_cut = archive.into_inner().fill_buf().is_ok_and(<[u8]>::is_empty);
+        Ok(if is_cut { Err(io::Error::other("it stops before its end marker")) } else { Ok(()) })
     }
 
     fn problem(&mut self, path: &[u8], error: io::Error) -> Result<(), session::Error> {

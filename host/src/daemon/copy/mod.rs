@@ -12,15 +12,18 @@ use boxlink::rpc::{CopyEvent, Transfer};
 use boxlink::{Error, Report, Result};
 use boxlink_protocol::frame::Lane;
 use boxlink_protocol::message::{HostRequest, Reply};
-use boxlink_protocol::session::{self, Session};
+use boxlink_protocol::session::{self, CloseOnDrop, Session};
 use boxlink_protocol::tree::record::Writer;
 use boxlink_protocol::tree::{self, Destination, Origin, Progress, Reader, Sources, Wanted};
 use tokio::task::spawn_blocking;
 
-use super::boxes::{CloseOnDrop, Managed};
+use super::boxes::Managed;
 use super::peer::{Peer, ToClient};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
+
+/// How long a box that has cut a copy short gets to say why.
+const REASON_PATIENCE: Duration = Duration::from_millis(100);
 
 /// Files on the host, or a tar stream in their place.
 enum HostSide<T> {
@@ -55,8 +58,7 @@ async fn attend(
     peer: &mut Peer,
 ) -> Result<Report> {
     tokio::select! {
-        report = copy => report,
-        () = peer.from.left() => Err(Error::failed("the client left")),
+        report = peer.from.unless_left(copy) => report,
         never = report_progress(progress, &mut peer.to) => never,
     }
 }
@@ -122,10 +124,11 @@ async fn download(
     match copy.await.map_err(Error::failed)? {
         Ok(report) => Ok(report),
         Err(tree::Error::Stream(cut @ session::Error::Cut)) => {
-            let why = tokio::time::timeout(PROGRESS_INTERVAL, control.receive::<Reply<()>>()).await;
+            let why = tokio::time::timeout(REASON_PATIENCE, control.receive::<Reply<()>>()).await;
             Err(if let Ok(Ok(Err(failure))) = why { failure.into() } else { cut.into() })
         }
         Err(tree::Error::Stream(error)) => Err(error.into()),
+        Err(full @ tree::Error::NoRoom) => Err(Error::failed(full)),
         Err(tree::Error::Refused(what)) => {
             Err(Error::failed(format_args!("refused what the box sent: {what}")))
         }

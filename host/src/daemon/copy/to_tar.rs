@@ -8,25 +8,26 @@ use std::path::{Path, PathBuf};
 
 use boxlink_protocol::os::OsBytes;
 use boxlink_protocol::tree::record::Meta;
-use boxlink_protocol::tree::{Error, Item, Piece, Problem, Reader, Report};
+use boxlink_protocol::tree::{Error, Item, MAX_REMEMBERED, Piece, Problem, Reader, Report};
 use tar::{Builder, EntryType, Header};
 use tempfile::SpooledTempFile;
 
 const BUFFER: usize = 256 << 10;
 
+/// Each folder on the way is kept with its whole path.
+const MAX_PATH: usize = 16 << 10;
+
 /// A file is held in memory up to this size, and in a nameless temporary file beyond it.
 const SPOOL_IN_MEMORY: usize = 8 << 20;
 
 pub fn receive(mut reader: Reader, tar: File) -> Result<Report, Error> {
+    for on_disk in [tar.try_clone(), File::open(std::env::temp_dir())].into_iter().flatten() {
+        reader.leave_room_on(on_disk.into());
+    }
     let builder = Builder::new(BufWriter::with_capacity(BUFFER, tar));
     let (folders, links, linked) = Default::default();
-    let mut packer = Packer { builder, folders, links, linked, report: Report::default() };
-    let mut written = Ok(());
-    while written.is_ok()
-        && let Some(item) = reader.item()?
-    {
-        written = packer.item(item, &mut reader)?;
-    }
+    let mut packer = Packer { builder, folders, links, linked, remembered: 0, report: Report::default() };
+    let written = packer.all(&mut reader).inspect_err(|_| packer.spoil())?;
     let Packer { builder, mut report, .. } = packer;
     if let Err(error) = written.and_then(|()| builder.into_inner()?.flush()) {
         report.note(Problem::new(b"-", error));
@@ -40,11 +41,39 @@ struct Packer {
     /// The names that may be symbolic links, which no later entry may go through.
     links: HashSet<PathBuf>,
     linked: Vec<Option<PathBuf>>,
+    remembered: usize,
     report: Report,
 }
 
 impl Packer {
     /// The outer result is the box's, and the inner one the output's.
+    fn all(&mut self, reader: &mut Reader) -> Result<io::Result<()>, Error> {
+        while let Some(item) = reader.item()? {
+            if let Err(error) = self.item(item, reader)? {
+                return Ok(Err(error));
+            }
+        }
+        Ok(Ok(()))
+    }
+
+    /// Promises what never comes, since tar takes an archive that stops between two entries for whole.
+    fn spoil(&mut self) {
+        let mut header = Header::new_ustar();
+        header.set_entry_type(EntryType::XHeader);
+        header.set_size(BUFFER as u64);
+        header.set_cksum();
+        let _ = self.builder.append(&header, io::empty());
+    }
+
+    fn remember(&mut self, path: &Path) -> Result<PathBuf, Error> {
+        self.remembered += 4 * size_of::<PathBuf>() + path.as_os_str().len();
+        if self.remembered > MAX_REMEMBERED {
+            Err(Error::Refused("too many links".into()))
+        } else {
+            Ok(path.into())
+        }
+    }
+
     fn item(&mut self, item: Item, reader: &mut Reader) -> Result<io::Result<()>, Error> {
         match item {
             Item::Problem(problem) => self.report.note(problem),
@@ -63,14 +92,18 @@ impl Packer {
             }
             Item::File { name, meta, linked } => {
                 let (path, spooled) = (self.path(&name)?, spool(reader)?);
-                self.linked.extend(linked.then(|| matches!(spooled, Ok(Some(_))).then(|| path.clone())));
+                if linked {
+                    let kept = self.remember(&path)?;
+                    self.linked.push(matches!(spooled, Ok(Some(_))).then_some(kept));
+                }
                 let Ok(Some((size, content))) = spooled else { return Ok(spooled.map(drop)) };
                 self.report.count(size);
                 return Ok(self.append(EntryType::Regular, &path, meta, size, content));
             }
             Item::Symlink { name, meta, target } => {
                 let path = self.path(&name)?;
-                self.links.insert(path.clone());
+                let kept = self.remember(&path)?;
+                self.links.insert(kept);
                 return Ok(self.append_link(EntryType::Symlink, &path, meta, target.as_os_str()));
             }
             Item::HardLink { name, to } => {
@@ -90,7 +123,9 @@ impl Packer {
 
     fn path(&self, name: &OsBytes) -> Result<PathBuf, Error> {
         let path = self.folders.last().map_or(Path::new(""), PathBuf::as_path).join(name.as_path());
-        if self.links.contains(&path) {
+        if path.as_os_str().len() > MAX_PATH {
+            Err(Error::Refused(format!("a path of more than {MAX_PATH} bytes")))
+        } else if self.links.contains(&path) {
             Err(Error::Refused(format!("{name:?} was sent twice")))
         } else {
             Ok(path)

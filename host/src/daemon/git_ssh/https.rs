@@ -6,17 +6,13 @@ use boxlink::settings::Settings;
 use boxlink::{Error, ErrorKind, Result};
 use boxlink_protocol::session::Sender;
 use bytes::BytesMut;
-use futures_util::{StreamExt, TryStreamExt, stream};
-use http_body_util::BodyExt;
+use futures_util::{StreamExt, stream};
 use hyper::{Method, header};
 
 use super::{Git, Judged, Place, Service, show};
 use crate::daemon::pkt_line;
 use crate::daemon::proxy::upstream::{self, Scheme};
 use crate::daemon::proxy::{self, Body};
-
-/// The most that a server's list of refs may take.
-const MAX_ADVERTISEMENT: usize = 64 << 20;
 
 pub async fn relay(mut git: Git<'_>, settings: &Settings, place: &Place, service: Service) -> Result<u8> {
     if service == (Service::Fetch { version_2: false }) {
@@ -51,13 +47,18 @@ pub async fn relay(mut git: Git<'_>, settings: &Settings, place: &Place, service
                 .unwrap_or_else(|| Error::new(ErrorKind::Failed, format_args!("{url} answered {status}")))),
         }
     };
-    let listed = send(Method::GET, &format!("info/refs?service={name}"), proxy::empty()).await?;
-    let listed =
-        proxy::read_up_to(listed, MAX_ADVERTISEMENT).await.map_err(Error::cannot("read the forge's refs"))?;
+    let mut listed = send(Method::GET, &format!("info/refs?service={name}"), proxy::empty()).await?;
     // Only over HTTP does the list start with the service's name.
     let heading =
         [pkt_line::encode(b"", format!("# service={name}\n").as_bytes()), pkt_line::FLUSH.into()].concat();
-    show(git.to, listed.strip_prefix(heading.as_slice()).unwrap_or(&listed)).await?;
+    let mut start = BytesMut::new();
+    while start.len() < heading.len()
+        && let Some(bytes) = proxy::next(&mut listed).await.map_err(Error::cannot("read the forge's refs"))?
+    {
+        start.extend_from_slice(&bytes);
+    }
+    show(git.to, start.strip_prefix(heading.as_slice()).unwrap_or(&start)).await?;
+    pass_on(listed, git.to).await?;
 
     if service == Service::Push {
         if let Judged::Allowed(commands, start) = git.judge_push(place).await? {
@@ -73,8 +74,8 @@ pub async fn relay(mut git: Git<'_>, settings: &Settings, place: &Place, service
         }
         return Ok(0);
     }
-    let mut held = BytesMut::new();
-    while let Some(request) = git.request(&mut held).await? {
+    let (mut held, mut claim) = (BytesMut::new(), sandbox.share.claim());
+    while let Some(request) = git.request(&mut held, &mut claim).await? {
         pass_on(
             send(Method::POST, name, proxy::streamed(stream::once(async { Ok(request) }))).await?,
             git.to,
@@ -84,9 +85,10 @@ pub async fn relay(mut git: Git<'_>, settings: &Settings, place: &Place, service
     Ok(0)
 }
 
-async fn pass_on(answer: Body, to: &mut Sender) -> Result<()> {
-    let mut chunks = answer.into_data_stream();
-    while let Some(bytes) = chunks.try_next().await.map_err(Error::cannot("read the forge's answer"))? {
+async fn pass_on(mut answer: Body, to: &mut Sender) -> Result<()> {
+    while let Some(bytes) =
+        proxy::next(&mut answer).await.map_err(Error::cannot("read the forge's answer"))?
+    {
         show(to, &bytes).await?;
     }
     Ok(())

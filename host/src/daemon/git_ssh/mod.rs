@@ -7,19 +7,22 @@ mod ssh;
 
 use boxlink::settings::GithubAccess;
 use boxlink::{Error, Repository, Result};
+use boxlink_protocol::frame::MAX_PAYLOAD;
 use boxlink_protocol::message::control::Answer;
 use boxlink_protocol::os::OsBytes;
 use boxlink_protocol::session::{Receiver, Sender};
 use bytes::{Bytes, BytesMut};
 
 pub use self::ssh::lfs_login;
-use super::approvals::{Ask, Caller, authorise, refuse, rule};
+use super::approvals::{Caller, authorise, refuse};
 use super::boxes::Managed;
 use super::pkt_line::{self, Line};
+use super::policy::Door;
 use super::policy::forges::Forge;
-use super::policy::push::{Arriving, Commands};
-use super::policy::{Door, Kind, Need, refs};
+use super::policy::push::Commands;
 use super::proxy;
+use super::push::{self, Push};
+use super::share::Claim;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Service {
@@ -49,7 +52,7 @@ pub struct Place {
 }
 
 async fn show(to: &mut Sender, bytes: &[u8]) -> Result<()> {
-    for piece in bytes.chunks(256 << 10) {
+    for piece in bytes.chunks(MAX_PAYLOAD) {
         to.send_message(&Answer::Stdout(OsBytes(piece.into()))).await?;
     }
     Ok(())
@@ -58,11 +61,7 @@ async fn show(to: &mut Sender, bytes: &[u8]) -> Result<()> {
 /// Returns the status for git's ssh command to exit with.
 pub async fn serve(mut git: Git<'_>, host: &str, command: &str, version_2: bool) -> Result<u8> {
     let sandbox = git.sandbox;
-    let settings = sandbox
-        .context
-        .config
-        .settings(&sandbox.name)
-        .map_err(|_| refuse(sandbox, "git", "the host's settings have a mistake"))?;
+    let settings = sandbox.settings_or_refusal().map_err(|error| refuse(sandbox, "git", error))?;
     let words: Vec<_> = command.split(' ').map(|word| word.trim_matches('\'')).collect();
     let place = Forge::named(&settings, host).zip(words.get(1)).and_then(|(forge, path)| {
         Some(Place {
@@ -90,16 +89,12 @@ pub async fn serve(mut git: Git<'_>, host: &str, command: &str, version_2: bool)
         ["git-lfs-transfer", ..] => return Err(Error::failed("LFS goes over HTTPS here")),
         _ => return Err(refuse(sandbox, "git", format_args!("{command:.200?} is not a git service"))),
     };
-    let ask = match service {
-        Service::Push => Ask::new("git.push", format!("push to {repository}"))
-            .needing([Need::new(Kind::PushOwn, Some(repository))]),
-        Service::Fetch { .. } => Ask::new("git.fetch", format!("fetch {repository}"))
-            .needing([Need::new(Kind::Read, Some(repository))]),
-    };
-    // A push that may be tried is judged, and logged, once its commands have come.
-    if service != Service::Push || rule(sandbox, &ask, Door::Ssh).is_err() {
-        authorise(sandbox, &ask, Door::Ssh, None).await?;
+    match service {
+        Service::Push => push::may_try(sandbox, repository, Door::Ssh).await?,
+        Service::Fetch { .. } => authorise(sandbox, &push::fetching(repository), Door::Ssh, None).await?,
     }
+    let busy = |_| refuse(sandbox, "git", "this box has too many connections to forges at once");
+    let _login = sandbox.share.logins.try_acquire().map_err(busy)?;
     let serve = async {
         Some(match ssh::start(sandbox, &settings, &place, service).await {
             Ok(server) => ssh::relay(&mut git, &place, service, server).await,
@@ -126,20 +121,19 @@ enum Judged {
 impl Git<'_> {
     /// Reads a push's commands, and waits for the verdict on them.
     async fn judge_push(&mut self, place: &Place) -> Result<Judged> {
-        let (sandbox, mut start) = (self.sandbox, Arriving::default());
+        let mut start = Push::new(self.sandbox);
         let commands = loop {
             let Some(piece) = self.from.receive().await? else { return Ok(Judged::Refused) };
-            if let Some(commands) = start.add(&piece).map_err(|error| refuse(sandbox, "git.push", error))? {
+            if let Some(commands) = start.add(&piece)? {
                 break commands;
             }
         };
         if commands.updates.is_empty() {
             return Ok(Judged::Refused);
         }
-        let standing = sandbox.standing(&sandbox.context.config.settings(&sandbox.name)?);
-        let ask = refs::ask_for(sandbox, &standing, &place.repository, &commands).await?;
-        let Err(error) = authorise(sandbox, &ask, Door::Ssh, Some(self.caller)).await else {
-            return Ok(Judged::Allowed(commands, start.bytes.freeze()));
+        let error = match start.authorise(&commands, &place.repository, Door::Ssh, self.caller).await {
+            Ok(read) => return Ok(Judged::Allowed(commands, read)),
+            Err(error) => error,
         };
         // git reads the report only once it has sent its pack, and closes its output after that.
         while commands.has_pack() && self.from.receive().await?.is_some() {}
@@ -147,7 +141,7 @@ impl Git<'_> {
     }
 
     /// Everything up to and including git's next flush, or `None` if it has no more to say.
-    async fn request(&mut self, held: &mut BytesMut) -> Result<Option<Bytes>> {
+    async fn request(&mut self, held: &mut BytesMut, claim: &mut Claim<'_>) -> Result<Option<Bytes>> {
         const MAX_REQUEST: usize = 16 << 20;
         let mut parsed = 0;
         loop {
@@ -157,7 +151,10 @@ impl Git<'_> {
                 Ok(Line::Flush) => return Ok(Some(held.split_to(parsed + pkt_line::FLUSH.len()).freeze())),
                 Ok(_) => parsed = held.len() - rest.len(),
                 Err(pkt_line::Error::Short) if held.len() < MAX_REQUEST => match self.from.receive().await? {
-                    Some(bytes) => held.extend_from_slice(&bytes),
+                    Some(bytes) => {
+                        claim.add(bytes.len()).map_err(|error| refuse(self.sandbox, "git.fetch", error))?;
+                        held.extend_from_slice(&bytes);
+                    }
                     None => return Ok(None),
                 },
                 Err(_) => {

@@ -164,7 +164,7 @@ pub async fn lfs_login(
     path: &str,
     operation: &str,
 ) -> Option<serde_json::Value> {
-    may_use_keys(settings).then_some(())?;
+    let _login = sandbox.share.logins.try_acquire().ok().filter(|_| may_use_keys(settings))?;
     let mut ssh = ssh(sandbox, settings, forge, &format!("git-lfs-authenticate '{path}' {operation}"));
     serde_json::from_slice(
         &timeout(LOGIN_TIMEOUT, ssh.stderr(Stdio::null()).output()).await.ok()?.ok()?.stdout,

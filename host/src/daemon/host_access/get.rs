@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use boxlink::{Action, Error, Result};
+use boxlink::{Action, Error, ErrorKind, Result};
 use boxlink_protocol::message::control::Answer;
 use boxlink_protocol::os::{OsBytes, about};
 use boxlink_protocol::parcel::{self, Piece};
@@ -16,7 +16,7 @@ use super::spool::{Concern, Spool};
 use crate::daemon::approvals::{Ask, Caller, authorise, refuse};
 use crate::daemon::blocking;
 use crate::daemon::boxes::Managed;
-use crate::daemon::policy::{Door, Kind};
+use crate::daemon::policy::{Door, Kind, Need};
 use crate::daemon::workspace::secrets;
 
 const EVENT: &str = "host.get";
@@ -24,18 +24,34 @@ const EVENT: &str = "host.get";
 pub async fn get(sandbox: &Managed, caller: &Caller, paths: Vec<OsBytes>, to: &mut Sender) -> Result<u8> {
     let turn = super::admit_copy(sandbox, EVENT).await?;
     let (places, folder) = (Places::of(sandbox), sandbox.folder());
-    let (taken, _turn) = blocking(move || Ok((take(&places, &paths, &folder), turn))).await?;
-    let (mut spool, ask) = taken.map_err(|error| {
+    let sources: Vec<_> = paths.iter().map(|path| places.absolute(path)).collect();
+    let refused = |error: io::Error| {
         // Only the log says which file it was, since nobody has agreed to the box learning names.
-        let whole = refuse(sandbox, EVENT, &error);
-        Error::new(
-            whole.kind(),
-            format_args!(
-                "cannot copy from the host: {}",
-                error.to_string().rsplit(": ").next().unwrap_or_default()
-            ),
-        )
-    })?;
+        let cause = refuse(sandbox, EVENT, error).to_string();
+        let cause = cause.rsplit(": ").next().unwrap_or_default();
+        Error::new(ErrorKind::Denied, format_args!("cannot copy from the host: {cause}"))
+    };
+    let roots = sources.iter().map(|path| places.resolve(path).map_err(about(path)));
+    let roots = roots.collect::<io::Result<Vec<_>>>().map_err(refused)?;
+    let shown: Vec<_> = roots.iter().map(|root| root.display().to_string()).collect();
+    let action = format!("{} from the host", shown.join(", "));
+    let need = Need::new(Kind::HostRead, None).about(&action);
+    let mut looking = Ask::new(EVENT, format!("copy {action}")).needing([need]);
+    let is_in_project = roots.iter().all(|root| places.is_in_project(root));
+    let (taken, _turn) =
+        blocking(move || Ok((take(&places, &sources, roots, action, &folder), turn))).await?;
+    let (mut spool, ask) = match taken {
+        Ok(taken) => taken,
+        Err(error) if is_in_project || error.kind() == io::ErrorKind::FileTooLarge => {
+            return Err(refused(error));
+        }
+        // An answer at once would tell the box what the host has.
+        Err(error) => {
+            looking.details.push(format!("It cannot be copied, and the box would learn that: {error}"));
+            authorise(sandbox, &looking, Door::Https, Some(caller)).await?;
+            return Err(refused(error));
+        }
+    };
     authorise(sandbox, &ask, Door::Https, Some(caller)).await?;
     loop {
         let piece = spool.read().map_err(Error::cannot("read the copy"))?;
@@ -47,15 +63,14 @@ pub async fn get(sandbox: &Managed, caller: &Caller, paths: Vec<OsBytes>, to: &m
     }
 }
 
-fn take(places: &Places, paths: &[OsBytes], folder: &Path) -> io::Result<(Spool, Ask)> {
-    let sources: Vec<_> = paths.iter().map(|path| places.absolute(path)).collect();
-    let roots = sources
-        .iter()
-        .map(|path| places.resolve(path).map_err(about(path)))
-        .collect::<io::Result<Vec<_>>>()?;
-    let shown: Vec<_> = roots.iter().map(|root| root.display().to_string()).collect();
-    let (action, roots) =
-        (format!("{} from the host", shown.join(", ")), HashSet::<PathBuf>::from_iter(roots));
+fn take(
+    places: &Places,
+    sources: &[PathBuf],
+    roots: Vec<PathBuf>,
+    action: String,
+    folder: &Path,
+) -> io::Result<(Spool, Ask)> {
+    let roots = HashSet::<PathBuf>::from_iter(roots);
     // Each resolved path, and whether it looks like a secret.
     let (mut spool, found) = (Spool::new(folder)?, RefCell::new(Vec::<(PathBuf, bool)>::new()));
     let open = |path: &Path| {
@@ -65,7 +80,7 @@ fn take(places: &Places, paths: &[OsBytes], folder: &Path) -> io::Result<(Spool,
         found.borrow_mut().push((real, by_name));
         Ok(file)
     };
-    parcel::pack(&sources, open, |piece| {
+    parcel::pack(sources, open, |piece| {
         if let (Piece::Data(data), Some((_, secret))) = (&piece, found.borrow_mut().last_mut()) {
             *secret |= secrets::holds_key(&data.0);
         }

@@ -7,11 +7,9 @@ mod run;
 mod spool;
 pub mod supervisor;
 
-use std::sync::Arc;
-
 use boxlink::Result;
 use boxlink::settings::{HostAccess, Key, Source};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::OwnedSemaphorePermit;
 
 pub use self::get::get;
 pub use self::put::put;
@@ -19,15 +17,6 @@ pub use self::run::run;
 use super::approvals::{Ask, authorise, refuse};
 use super::boxes::Managed;
 use super::policy::{Door, Kind, Need};
-
-/// Each copy takes up to 100 MB of the host's disk while it waits.
-pub struct Copies(Arc<Semaphore>);
-
-impl Default for Copies {
-    fn default() -> Self {
-        Self(Semaphore::new(8).into())
-    }
-}
 
 impl Managed {
     /// The box's own setting, else its project's, else the user's.
@@ -59,8 +48,8 @@ async fn admit(sandbox: &Managed, event: &'static str) -> Result<()> {
 async fn admit_copy(sandbox: &Managed, event: &'static str) -> Result<OwnedSemaphorePermit> {
     admit(sandbox, event).await?;
     sandbox
+        .share
         .copies
-        .0
         .clone()
         .try_acquire_owned()
         .map_err(|_| refuse(sandbox, event, "too many copies of this box are under way"))

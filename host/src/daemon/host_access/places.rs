@@ -7,7 +7,7 @@ use std::path::{Component, Path, PathBuf};
 
 use boxlink::Action;
 use boxlink_protocol::os::OsBytes;
-use boxlink_protocol::sync::Listed;
+use boxlink_protocol::sync::{Listed, MAX_PATH};
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, openat};
 use nix::sys::stat::{Mode, mkdirat};
@@ -44,8 +44,6 @@ const VAULTS: [&str; 23] = [
 ];
 
 const SYSTEM: [&str; 4] = ["/dev", "/library/keychains", "/proc", "/sys"];
-
-pub const MAX_PATH: usize = 4096;
 
 pub struct Places {
     home: PathBuf,
@@ -104,6 +102,10 @@ impl Places {
             ));
         }
         Ok(real)
+    }
+
+    pub fn is_in_project(&self, resolved: &Path) -> bool {
+        self.project.as_ref().is_some_and(|git| resolved.starts_with(git.folder()))
     }
 
     /// For each resolved path: `None` if it is an ordinary part of the project, or else what is against it.

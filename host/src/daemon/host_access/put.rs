@@ -1,21 +1,22 @@
 //! Copies files of a box's to the host, at the box's request.
 
 use std::collections::HashSet;
-use std::fs::File;
+use std::fs::Permissions;
 use std::io::{self, Write};
 use std::os::fd::AsFd;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use boxlink::{Action, Error, Result};
 use boxlink_protocol::git::touches_git;
-use boxlink_protocol::os::{OsBytes, Temporary, about};
-use boxlink_protocol::parcel::{self, Landing, Piece};
+use boxlink_protocol::os::{OsBytes, Stage, about, mode_of};
+use boxlink_protocol::parcel::{Landing, Piece};
 use boxlink_protocol::session::Receiver;
 use boxlink_protocol::sync::is_plain_path;
-use nix::fcntl::{AtFlags, OFlag, openat};
-use nix::sys::stat::{Mode, fchmod, fstatat};
+use nix::fcntl::AtFlags;
+use nix::sys::stat::fstatat;
 
-use super::places::{self, MAX_PATH, Places};
+use super::places::{self, Places};
 use super::spool::{Concern, Spool};
 use crate::daemon::approvals::{Ask, Caller, authorise, refuse};
 use crate::daemon::blocking;
@@ -64,7 +65,7 @@ pub async fn put(
             }
             Piece::End => break,
         };
-        if next.path.0.len() > MAX_PATH || !is_plain_path(&next.path.0) {
+        if !is_plain_path(&next.path.0) {
             return Err(refuse(io::Error::other("a name is too long, or leads out of the copy")));
         }
         let parent = next.path.as_path().parent().unwrap_or(Path::new(""));
@@ -146,19 +147,19 @@ fn write(spool: &mut Spool, targets: &[Target]) -> io::Result<()> {
 fn write_file(spool: &mut Spool, Target { place, replaces }: &Target, executable: bool) -> io::Result<Piece> {
     let (parent, name) = place.parent().zip(place.file_name()).ok_or(io::ErrorKind::IsADirectory)?;
     let folder = places::open(parent, true)?;
-    let (staged, flags) =
-        (Temporary::new(folder.as_fd()), OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC);
-    let mode = Mode::from_bits_truncate(parcel::mode(executable).into());
-    let mut file = File::from(openat(&folder, staged.name(), flags, mode)?);
+    let mut staged = Stage::default().create(folder.as_fd())?;
     // A private file stays private.
-    if let Ok(old) = fstatat(&folder, name, AtFlags::AT_SYMLINK_NOFOLLOW) {
-        fchmod(&file, Mode::from_bits_truncate(old.st_mode & 0o775))?;
-    }
+    let old = fstatat(&folder, name, AtFlags::AT_SYMLINK_NOFOLLOW).map(|old| mode_of(&old) & 0o775);
+    staged.file.set_permissions(Permissions::from_mode(old.unwrap_or(if executable {
+        0o755
+    } else {
+        0o644
+    })))?;
     loop {
         match spool.read()? {
-            Piece::Data(data) => file.write_all(&data.0)?,
-            next if *replaces => return staged.rename_to(name).map(|()| next),
-            next => return Ok(staged.rename_to_vacant(name).map(|()| next)?),
+            Piece::Data(data) => staged.file.write_all(&data.0)?,
+            next if *replaces => return staged.commit(name).map(|()| next),
+            next => return Ok(staged.commit_to_vacant(name).map(|()| next)?),
         }
     }
 }

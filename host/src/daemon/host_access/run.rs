@@ -2,6 +2,7 @@
 
 use std::io;
 use std::os::fd::OwnedFd;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use boxlink::{Error, ErrorKind, Result};
@@ -13,7 +14,7 @@ use tokio::net::UnixStream;
 use super::places::Places;
 use super::supervisor::{Job, VARIABLE};
 use crate::daemon::approvals::{Ask, Caller, authorise, refuse};
-use crate::daemon::boxes::Managed;
+use crate::daemon::boxes::{Managed, resolved};
 use crate::daemon::policy::{Door, Kind, Need};
 use crate::daemon::transport::command;
 
@@ -35,10 +36,8 @@ pub async fn run(sandbox: &Managed, caller: &Caller, asked: HostCommand, to: &mu
         .ok()
         .filter(|_| !argv.is_empty() && !reason.trim().is_empty());
     let words = words.ok_or_else(|| refuse(sandbox, EVENT, "it takes a command and a reason"))?;
-    let folder = Places::of(sandbox).absolute(&folder);
-    let folder = folder
-        .canonicalize()
-        .map_err(|error| refuse(sandbox, EVENT, format_args!("{}: {error}", folder.display())))?;
+    // Whether it exists is not the box's to know yet.
+    let folder: PathBuf = resolved(&Places::of(sandbox).absolute(&folder)).components().collect();
     let need = Need::new(Kind::HostRun, None).about(format_args!("{words}, in {}", folder.display()));
     let mut ask = Ask::new(EVENT, format!("run on the host: {words}")).needing([need]);
     ask.details = vec![
@@ -46,6 +45,9 @@ pub async fn run(sandbox: &Managed, caller: &Caller, asked: HostCommand, to: &mu
         format!("The box says: {reason}"),
     ];
     authorise(sandbox, &ask, Door::Https, Some(caller)).await?;
+    if folder.canonicalize().map_err(Error::cannot(format!("enter {}", folder.display())))? != folder {
+        return Err(refuse(sandbox, EVENT, "a link has been put on the way to its folder"));
+    }
 
     let mut socket =
         start(sandbox, &Job { argv, folder }).map_err(Error::cannot("start your login shell"))?;

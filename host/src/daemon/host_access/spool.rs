@@ -15,9 +15,13 @@ const MAX_NAMED: usize = 20;
 
 const MAX_WARNINGS: usize = 1000;
 
+/// Room for the largest parcel with the longest names.
+const MAX_SIZE: usize = 200_000_000;
+
 pub struct Spool {
     file: File,
     tally: Tally,
+    room: usize,
 }
 
 /// Why a file is not an ordinary part of the project.
@@ -30,12 +34,17 @@ pub struct Concern {
 
 impl Spool {
     pub fn new(folder: &Path) -> io::Result<Self> {
-        Ok(Self { file: tempfile::tempfile_in(folder)?, tally: Tally::default() })
+        Ok(Self { file: tempfile::tempfile_in(folder)?, tally: Tally::default(), room: MAX_SIZE })
     }
 
     pub fn add(&mut self, piece: &Piece) -> io::Result<()> {
         self.tally.count(piece)?;
-        self.file.write_all(&codec::encode(piece)?)
+        let bytes = codec::encode(piece)?;
+        self.room = self
+            .room
+            .checked_sub(bytes.len())
+            .ok_or_else(|| io::Error::other("it comes in too many pieces"))?;
+        self.file.write_all(&bytes)
     }
 
     /// The request to copy it. It also leaves the spool at its start.

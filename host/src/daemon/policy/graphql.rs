@@ -8,14 +8,14 @@ use boxlink::Repository;
 use serde_json::{Map, Value};
 
 use super::rest::PullRequest;
-use super::{Kind, Need, Standing, description_risk, remark_kinds};
+use super::{Kind, Need, Standing, description_risk, remark_kinds, weight_of_json};
 
 const MAX_DEPTH: usize = 64;
 const MAX_TOKENS: usize = 50_000;
 const MAX_MUTATIONS: usize = 20;
 
-/// How large the variables may come to, counted once for each use.
-const MAX_EXPANDED: usize = 4 << 20;
+/// How much memory the variables may come to, counted once for each use.
+const MAX_EXPANDED: usize = 16 << 20;
 
 /// Reading this field gives a token for cloning.
 const TOKEN_FIELD: &str = "tempCloneToken";
@@ -58,6 +58,8 @@ pub struct Document {
     /// Those of every operation, since which one runs is the server's decision.
     pub mutations: Vec<Mutation>,
     pub reads_token: bool,
+    /// The memory that filling the variables in has taken.
+    pub weight: usize,
 }
 
 fn text(name: Option<cst::Name>) -> Result<String, Unreadable> {
@@ -78,18 +80,20 @@ fn unique<T>(
 }
 
 struct Variables<'a> {
-    values: Map<String, Value>,
+    given: Option<&'a Map<String, Value>>,
+    defaults: Map<String, Value>,
     expanded: &'a Cell<usize>,
 }
 
 impl Variables<'_> {
     fn get(&self, name: &str) -> Result<Value, Unreadable> {
-        let value = self.values.get(name).cloned().unwrap_or_default();
-        self.expanded.set(self.expanded.get() + value.to_string().len());
+        let value =
+            self.given.and_then(|given| given.get(name)).or(self.defaults.get(name)).unwrap_or(&Value::Null);
+        self.expanded.set(self.expanded.get() + weight_of_json(value.to_string().as_bytes()));
         if self.expanded.get() > MAX_EXPANDED {
             Err(Unreadable("its variables are too large"))
         } else {
-            Ok(value)
+            Ok(value.clone())
         }
     }
 }
@@ -123,8 +127,8 @@ impl Document {
             {
                 return Err(Unreadable("it has unknown parts"));
             }
-            Value::Null => Map::new(),
-            other => other.as_object().ok_or(Unreadable("its variables are not an object"))?.clone(),
+            Value::Null => None,
+            other => Some(other.as_object().ok_or(Unreadable("its variables are not an object"))?),
         };
         let query = request["query"].as_str().ok_or(Unreadable("it has no query"))?;
         let tree =
@@ -158,7 +162,7 @@ impl Document {
         }
         let expanded = Cell::new(0);
         for operation in operations {
-            let mut variables = Variables { values: given.clone(), expanded: &expanded };
+            let mut variables = Variables { given, defaults: Map::new(), expanded: &expanded };
             for definition in operation
                 .variable_definitions()
                 .iter()
@@ -166,14 +170,16 @@ impl Document {
             {
                 if let Some(default) = definition.default_value() {
                     let name = text(definition.variable().and_then(|variable| variable.name()))?;
-                    let default =
-                        value(default.value(), &Variables { values: Map::new(), expanded: &expanded })?;
-                    variables.values.entry(name).or_insert(default);
+                    let default = value(
+                        default.value(),
+                        &Variables { given: None, defaults: Map::new(), expanded: &expanded },
+                    )?;
+                    variables.defaults.entry(name).or_insert(default);
                 }
             }
             document.collect(operation.selection_set(), &fragments, &variables)?;
         }
-        Ok(document)
+        Ok(Self { weight: expanded.get(), ..document })
     }
 
     fn collect(

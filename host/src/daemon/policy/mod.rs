@@ -1,9 +1,8 @@
-//! Decides what a box may do with the user's access. Every door asks here, and nowhere else.
+//! Decides what a box may do with the user's access. Nothing here does any I/O.
 
 pub mod forges;
 pub mod graphql;
 pub mod push;
-pub mod refs;
 pub mod rest;
 
 use boxlink::Repository;
@@ -224,4 +223,12 @@ pub fn remark_kinds(content: &serde_json::Value) -> Vec<Kind> {
 /// Bots read a pull request's description as they do its comments.
 pub fn description_risk(kinds: &[Kind], content: &serde_json::Value) -> Option<Kind> {
     (kinds.contains(&Kind::OwnPullRequest) && commands_a_bot(&content["body"])).then_some(Kind::SlashCommand)
+}
+
+/// About the most that one value takes once it is parsed.
+const VALUE_SIZE: usize = 256;
+
+/// About the most memory that `json` can take once it is parsed, which may be a hundred times its length.
+pub fn weight_of_json(json: &[u8]) -> usize {
+    json.len() + VALUE_SIZE * json.iter().filter(|byte| matches!(byte, b',' | b':' | b'[' | b'{')).count()
 }

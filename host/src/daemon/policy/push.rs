@@ -21,8 +21,6 @@ pub struct Commands {
     /// What `git push -o` passes, on which some forges act.
     pub options: Vec<String>,
     capabilities: Vec<String>,
-    /// How many bytes all that took.
-    pub length: usize,
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -130,7 +128,7 @@ impl Commands {
         // A server looks for a capability anywhere in the line, so one that hides in another's name would be missed here.
         let hidden =
             commands.capabilities.iter().any(|word| word != "push-options" && word.contains("push-options"));
-        if hidden { Err(Error::Malformed) } else { Ok(Self { length: all.len() - bytes.len(), ..commands }) }
+        if hidden { Err(Error::Malformed) } else { Ok(commands) }
     }
 
     fn has(&self, capability: &str) -> bool {

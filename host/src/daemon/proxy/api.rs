@@ -74,9 +74,11 @@ pub async fn rest(
         )
         .await;
     }
-    let bytes =
-        body::read_up_to(content, MAX_BODY).await.map_err(|error| refuse(exchange.sandbox, "api", error))?;
-    let parsed = if bytes.is_empty() { Some(Value::Null) } else { serde_json::from_slice(&bytes).ok() };
+    let (sandbox, mut claim) = (exchange.sandbox, exchange.sandbox.share.claim());
+    let (bytes, parsed) = body::read_json(content, MAX_BODY, &mut claim)
+        .await
+        .map_err(|error| refuse(sandbox, "api", error))?;
+    let parsed = if bytes.is_empty() { Some(Value::Null) } else { parsed };
     // The server takes parameters from the query as well, and a form can override the method.
     let understood = parsed.as_ref().filter(|_| exchange.head.uri.query().is_none());
     if parsed.is_none() && !path.starts_with("/markdown")
@@ -152,10 +154,14 @@ pub async fn graphql(mut exchange: Exchange<'_>, forge: &Forge, content: Body) -
     if exchange.head.method != hyper::Method::POST || exchange.head.uri.query().is_some() {
         return Err(refuse(sandbox, "api", "GraphQL has to be a POST with everything in its body"));
     }
-    let bytes = body::read_up_to(content, MAX_BODY).await.map_err(|error| refuse(sandbox, "api", error))?;
-    let request: Value = serde_json::from_slice(&bytes).unwrap_or_default();
-    let Document { mutations, reads_token } =
+    let mut claim = sandbox.share.claim();
+    let (_, request) = body::read_json(content, MAX_BODY, &mut claim)
+        .await
+        .map_err(|error| refuse(sandbox, "api", error))?;
+    let request = request.unwrap_or_default();
+    let Document { mutations, reads_token, weight } =
         Document::parse(&request).map_err(|error| refuse(sandbox, "api", error))?;
+    claim.add(weight).map_err(|error| refuse(sandbox, "api", error))?;
 
     let ids: Vec<_> =
         mutations.iter().flat_map(|mutation| mutation.targets()).filter(|id| id.is_string()).collect();

@@ -10,6 +10,10 @@ use http_body_util::{BodyExt, Full, StreamBody};
 use hyper::body::{Frame, Incoming};
 use hyper::header::{self, HeaderMap, HeaderValue};
 use hyper::{Response, StatusCode};
+use serde_json::Value;
+
+use crate::daemon::policy::weight_of_json;
+use crate::daemon::share::Claim;
 
 pub type Body = UnsyncBoxBody<Bytes, io::Error>;
 
@@ -39,7 +43,26 @@ pub async fn next(body: &mut Body) -> io::Result<Option<Bytes>> {
     Ok(None)
 }
 
-pub async fn read_up_to(mut body: Body, most: usize) -> io::Result<Bytes> {
+pub async fn read_up_to(body: Body, most: usize) -> io::Result<Bytes> {
+    read_counting(body, most, |_| Ok(())).await
+}
+
+/// A body, and its value if it is JSON. Both are counted against a box's memory before they take any.
+pub async fn read_json(body: Body, most: usize, claim: &mut Claim<'_>) -> io::Result<(Bytes, Option<Value>)> {
+    // The bytes, the value's text, and what is written from it to be shown and sent.
+    const COPIES: usize = 4;
+    let bytes =
+        read_counting(body, most, |piece| claim.add((COPIES - 1) * piece.len() + weight_of_json(piece)))
+            .await?;
+    let value = serde_json::from_slice(&bytes).ok();
+    Ok((bytes, value))
+}
+
+async fn read_counting(
+    mut body: Body,
+    most: usize,
+    mut count: impl FnMut(&[u8]) -> io::Result<()>,
+) -> io::Result<Bytes> {
     let mut all = BytesMut::new();
     while let Some(bytes) = next(&mut body).await? {
         if all.len() + bytes.len() > most {
@@ -48,6 +71,7 @@ pub async fn read_up_to(mut body: Body, most: usize) -> io::Result<Bytes> {
                 most >> 10
             )));
         }
+        count(&bytes)?;
         all.extend_from_slice(&bytes);
     }
     Ok(all.freeze())

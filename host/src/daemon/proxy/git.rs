@@ -10,10 +10,10 @@ use hyper::{Method, Response, StatusCode, header};
 use super::body::{self, Body};
 use super::forge::{self, Login};
 use super::intercept::Exchange;
-use crate::daemon::approvals::{Ask, authorise, refuse, rule};
+use crate::daemon::approvals::{authorise, refuse, rule};
 use crate::daemon::policy::forges::{Flavour, Forge};
-use crate::daemon::policy::push::{self, Arriving};
-use crate::daemon::policy::{Door, Kind, Need, refs};
+use crate::daemon::policy::{self, Door};
+use crate::daemon::push::{self, Push};
 
 /// A path that is about a repository's git or LFS service.
 #[derive(Debug)]
@@ -54,18 +54,17 @@ pub async fn handle(
     content: Body,
 ) -> Result<Response<Body>> {
     let (sandbox, repository) = (exchange.sandbox, &target.repository);
-    let fetch = Ask::new("git.fetch", format!("fetch {repository}"))
-        .needing([Need::new(Kind::Read, Some(repository))]);
+    let fetch = push::fetching(repository);
     match (&exchange.head.method, target.tail.as_str(), exchange.head.uri.query()) {
         (&Method::GET, "/info/refs", Some("service=git-upload-pack")) => {
             authorise(sandbox, &fetch, Door::Https, None).await?
         }
         // A fetch takes several of these, and its first request has been logged.
         (&Method::POST, "/git-upload-pack", None) => {
-            _ = rule(sandbox, &fetch, Door::Https).map_err(|(_, error)| error)?
+            _ = rule(sandbox, &fetch, Door::Https).map_err(|denial| denial.error)?
         }
         (&Method::GET, "/info/refs", Some("service=git-receive-pack")) => {
-            may_try_pushing(&exchange, repository).await?
+            push::may_try(sandbox, repository, Door::Https).await?
         }
         (&Method::POST, "/git-receive-pack", None) => {
             return push(exchange, forge, repository, content).await;
@@ -75,16 +74,6 @@ pub async fn handle(
     forge::send(exchange, forge, Login::Always, content).await
 }
 
-/// git shows a refusal best before it has sent anything.
-async fn may_try_pushing(exchange: &Exchange<'_>, repository: &Repository) -> Result<()> {
-    let ask = Ask::new("git.push", format!("push to {repository}"))
-        .needing([Need::new(Kind::PushOwn, Some(repository))]);
-    match rule(exchange.sandbox, &ask, Door::Https) {
-        Ok(_) => Ok(()),
-        Err(_) => authorise(exchange.sandbox, &ask, Door::Https, None).await,
-    }
-}
-
 async fn push(
     exchange: Exchange<'_>,
     forge: &Forge,
@@ -92,15 +81,15 @@ async fn push(
     mut content: Body,
 ) -> Result<Response<Body>> {
     let sandbox = exchange.sandbox;
-    may_try_pushing(&exchange, repository).await?;
+    push::may_try(sandbox, repository, Door::Https).await?;
     if exchange.head.headers.contains_key(header::CONTENT_ENCODING) {
         return Err(refuse(sandbox, "git.push", "a compressed push cannot be judged"));
     }
-    let mut start = Arriving::default();
+    let mut start = Push::new(sandbox);
     let commands = loop {
         let piece = body::next(&mut content).await.map_err(Error::cannot("read the push"))?;
-        let read = piece.ok_or(push::Error::Short).and_then(|piece| start.add(&piece));
-        if let Some(commands) = read.map_err(|error| refuse(sandbox, "git.push", error))? {
+        let piece = piece.ok_or_else(|| refuse(sandbox, "git.push", policy::push::Error::Short))?;
+        if let Some(commands) = start.add(&piece)? {
             break commands;
         }
     };
@@ -109,13 +98,14 @@ async fn push(
     if commands.updates.is_empty() {
         return Ok(report(Vec::new()));
     }
-    let ask = refs::ask_for(sandbox, &sandbox.standing(&exchange.settings), repository, &commands).await?;
-    if let Err(error) = authorise(sandbox, &ask, Door::Https, Some(exchange.caller)).await {
-        // git reads the report only once it has sent its pack.
-        while let Ok(Some(_)) = body::next(&mut content).await {}
-        return Ok(report(commands.refusal(&error.to_string())));
-    }
-    let whole =
-        stream::once(async { io::Result::Ok(start.bytes.freeze()) }).chain(content.into_data_stream());
+    let read = match start.authorise(&commands, repository, Door::Https, exchange.caller).await {
+        Ok(read) => read,
+        Err(error) => {
+            // git reads the report only once it has sent its pack.
+            while let Ok(Some(_)) = body::next(&mut content).await {}
+            return Ok(report(commands.refusal(&error.to_string())));
+        }
+    };
+    let whole = stream::once(async { io::Result::Ok(read) }).chain(content.into_data_stream());
     forge::send(exchange, forge, Login::Always, body::streamed(whole)).await
 }

@@ -17,7 +17,7 @@ use tokio_rustls::TlsAcceptor;
 
 use super::body::{self, Body};
 use super::scrub::Scrubber;
-use super::{forge, keys, net, placeholder};
+use super::{forge, keys, placeholder};
 use crate::daemon::approvals::{Caller, refuse};
 use crate::daemon::boxes::Managed;
 use crate::daemon::policy::forges::Forge;
@@ -134,7 +134,7 @@ impl<'a> Exchange<'a> {
         Ok(Self {
             sandbox,
             caller,
-            settings: net::settings(sandbox)?,
+            settings: sandbox.settings_or_refusal()?,
             head,
             server,
             scrubber: Scrubber::default(),

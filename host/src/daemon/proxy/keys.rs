@@ -1,7 +1,6 @@
 //! Puts an API key in place of its placeholder, on requests to that key's own servers.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use boxlink::audit::{Decision, Entry};
 use boxlink::{Error, Result};
 use hyper::Response;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
@@ -54,10 +53,7 @@ pub async fn handle(mut exchange: Exchange<'_>, content: Body) -> Result<Respons
     let (first, _) = keys
         .first()
         .ok_or_else(|| refuse(sandbox, "api", format_args!("no key is for {server} any more")))?;
-    sandbox.context.note(
-        &Entry::new(Some(&sandbox.name), "api", exchange.describe())
-            .decided(Decision::Allow, &format!("keys.{first}.hosts")),
-    );
+    sandbox.note_allowed("api", &format!("keys.{first}.hosts"), &exchange.describe()).await?;
     let stand_ins: Vec<_> = keys.iter().map(|(variable, _)| placeholder::of(id, variable)).collect();
     let is_mixed = has_foreign_login(&exchange.head, &stand_ins);
     for (variable, key) in &keys {

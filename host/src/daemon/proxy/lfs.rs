@@ -29,9 +29,11 @@ pub async fn handle(
     content: Body,
 ) -> Result<Response<Body>> {
     let (sandbox, repository, tail) = (exchange.sandbox, &target.repository, target.tail.as_str());
-    let content =
-        body::read_up_to(content, MAX_BATCH).await.map_err(|error| refuse(sandbox, "lfs", error))?;
-    let mut request: Value = serde_json::from_slice(&content).unwrap_or_default();
+    let mut claim = sandbox.share.claim();
+    let (_, request) = body::read_json(content, MAX_BATCH, &mut claim)
+        .await
+        .map_err(|error| refuse(sandbox, "lfs", error))?;
+    let mut request = request.unwrap_or_default();
     let is_lock = |id: &str| {
         id.strip_suffix("/unlock").is_some_and(|id| id.bytes().all(|byte| byte.is_ascii_alphanumeric()))
     };
@@ -87,8 +89,9 @@ pub async fn handle(
             format_args!("{} wants a login that the host lacks; run `boxlink access` there", forge.web),
         ));
     }
-    let mut reply = body::read_up_to(reply, MAX_BATCH).await.map_err(Error::cannot("read the LFS reply"))?;
-    if let Ok(mut batch) = serde_json::from_slice::<Value>(&reply) {
+    let (mut reply, batch) =
+        body::read_json(reply, MAX_BATCH, &mut claim).await.map_err(Error::cannot("read the LFS reply"))?;
+    if let Some(mut batch) = batch {
         for object in batch
             .get_mut("objects")
             .and_then(Value::as_array_mut)

@@ -33,7 +33,7 @@ use bytes::Bytes;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 
-pub use self::body::{Body, empty, read_up_to, streamed};
+pub use self::body::{Body, empty, next, streamed};
 use super::approvals::Caller;
 use super::boxes::Managed;
 use super::policy::forges::Forge;
@@ -122,7 +122,7 @@ async fn route(sandbox: &Managed, target: &str) -> Result<Route> {
     let server: Endpoint = target.parse().map_err(|_| {
         super::approvals::refuse(sandbox, "net", format_args!("{target:.100?} is not a server"))
     })?;
-    let settings = net::settings(sandbox)?;
+    let settings = sandbox.settings_or_refusal()?;
     if credential_hosts(&settings, true).contains(&server) {
         return Ok(Route::Intercept(server, settings.into()));
     }
@@ -153,7 +153,7 @@ pub async fn until_revoked<T>(
 ) -> Option<T> {
     let watch = async {
         let (mut settings, mut grants) =
-            (sandbox.context.config.changes(), sandbox.context.approvals.changes());
+            (sandbox.context.config.changes(), sandbox.context.approvals.grant_changes());
         while sandbox.context.config.settings(&sandbox.name).is_ok_and(|now| !revoked(&now)) {
             let _ = timeout(RECHECK, async {
                 tokio::select! { _ = settings.changed() => {}, _ = grants.changed() => {} }

@@ -2,9 +2,8 @@
 
 use std::io;
 
-use boxlink::audit::{Decision, Entry};
 use boxlink::settings::{AgentAccess, Endpoint, NetRule, Settings};
-use boxlink::{Error, ErrorKind, Result};
+use boxlink::{Error, Result};
 use boxlink_protocol::os;
 
 use super::outside::Reach;
@@ -18,16 +17,6 @@ pub struct Admitted {
     pub reach: Reach,
     /// Whether it was by something that is used up, and so cannot be taken back.
     once: bool,
-}
-
-pub fn settings(sandbox: &Managed) -> Result<Settings> {
-    let unreadable = |_| {
-        Error::new(
-            ErrorKind::Denied,
-            "the host's settings have a mistake; `boxlink config list` there names it",
-        )
-    };
-    sandbox.context.config.settings(&sandbox.name).map_err(unreadable)
 }
 
 /// Only a server that the user named exactly may be on the host's own networks.
@@ -70,9 +59,7 @@ pub async fn admit(sandbox: &Managed, settings: &Settings, server: &Endpoint) ->
     let named = || sandbox.proxy.vault.was_named(server).then_some((reach, "named by the forge"));
     let standing = by_settings(settings, server);
     if let Some((reach, rule)) = standing.or_else(named) {
-        sandbox.context.note(
-            &Entry::new(Some(&sandbox.name), "net", ask_for(server).action).decided(Decision::Allow, rule),
-        );
+        sandbox.note_allowed("net", rule, &ask_for(server).action).await?;
         return Ok(Admitted { reach, once: standing.is_none() });
     }
     approvals::authorise(sandbox, &ask_for(server), Door::Https, None).await?;

@@ -7,6 +7,8 @@ use std::time::Duration;
 use boxlink::settings::Endpoint;
 use hyper::header::HeaderValue;
 use hyper_util::client::proxy::matcher::Matcher;
+use nix::ifaddrs::getifaddrs;
+use nix::sys::socket::SockaddrStorage;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpStream, lookup_host};
 use tokio::task::JoinSet;
@@ -52,6 +54,15 @@ fn is_public(address: IpAddr) -> bool {
     }
 }
 
+/// Whether the host itself has this address, however public it is.
+fn is_ours(address: IpAddr) -> bool {
+    let of = |own: SockaddrStorage| {
+        own.as_sockaddr_in().map(|v4| v4.ip().into()).or(own.as_sockaddr_in6().map(|v6| v6.ip().into()))
+    };
+    getifaddrs()
+        .map_or(true, |mut all| all.any(|own| own.address.and_then(of) == Some(address.to_canonical())))
+}
+
 /// Connects to whichever address answers first.
 pub async fn race(addresses: impl IntoIterator<Item = SocketAddr>) -> io::Result<TcpStream> {
     let mut attempts = JoinSet::new();
@@ -86,7 +97,9 @@ pub async fn connect(server: &Endpoint, scheme: &str, reach: Reach) -> io::Resul
             }
             (None, _) => lookup_host((server.name.as_str(), server.port)).await?.collect(),
         };
-        if reach == Reach::Public && !addresses.iter().all(|address| is_public(address.ip())) {
+        if reach == Reach::Public
+            && addresses.iter().any(|address| !is_public(address.ip()) || is_ours(address.ip()))
+        {
             return Err(io::Error::new(
                 io::ErrorKind::PermissionDenied,
                 "is on the host or one of its local networks, which only its exact name allows",

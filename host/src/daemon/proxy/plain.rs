@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::io;
+use std::sync::Mutex;
 
 use boxlink::Result;
 use boxlink::settings::Endpoint;
@@ -14,25 +15,35 @@ use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use super::body::{self, Body};
+use super::net::{self, Admitted};
 use super::outside::{self, Way};
-use super::{net, placeholder};
+use super::placeholder;
 use crate::daemon::approvals::refuse;
 use crate::daemon::boxes::Managed;
+use crate::daemon::lock;
 
 pub async fn serve(sandbox: &Managed, connection: impl AsyncRead + AsyncWrite + Unpin) -> Option<()> {
-    let rules = net::settings(sandbox).unwrap_or_default().net_allow;
+    // A connection carries one request at a time.
+    let current = Mutex::new(None);
     let answer = service_fn(|request| async {
         Ok::<_, Infallible>(
-            forward(sandbox, request).await.unwrap_or_else(|error| body::refusal(&error, false)),
+            forward(sandbox, request, &current).await.unwrap_or_else(|error| body::refusal(&error, false)),
         )
     });
     let serving = async {
         http1::Builder::new().half_close(true).serve_connection(TokioIo::new(connection), answer).await.ok()
     };
-    super::until_revoked(sandbox, |now| rules.iter().any(|rule| !now.net_allow.contains(rule)), serving).await
+    let revoked = |now: &_| {
+        lock(&current).as_ref().is_some_and(|(server, admitted)| !admitted.still_holds(sandbox, now, server))
+    };
+    super::until_revoked(sandbox, revoked, serving).await
 }
 
-async fn forward(sandbox: &Managed, request: Request<Incoming>) -> Result<Response<Body>> {
+async fn forward(
+    sandbox: &Managed,
+    request: Request<Incoming>,
+    current: &Mutex<Option<(Endpoint, Admitted)>>,
+) -> Result<Response<Body>> {
     let (mut head, content) = request.into_parts();
     let authority = head.uri.authority().filter(|_| head.uri.scheme_str() == Some("http")).cloned();
     let named = authority.as_ref().and_then(|authority| {
@@ -41,7 +52,8 @@ async fn forward(sandbox: &Managed, request: Request<Incoming>) -> Result<Respon
     let (server, host) = named
         .ok_or_else(|| refuse(sandbox, "net", "this is a proxy; ask for an http:// URL, or use CONNECT"))?;
     placeholder::refuse_any(sandbox, &server, &head)?;
-    let admitted = net::admit(sandbox, &net::settings(sandbox)?, &server).await?;
+    let admitted = net::admit(sandbox, &sandbox.settings_or_refusal()?, &server).await?;
+    *lock(current) = Some((server.clone(), admitted));
     body::strip_hop_headers(&mut head.headers);
     head.headers.insert(header::HOST, host);
     let exchange = async {

@@ -1,9 +1,8 @@
 //! Carries a coding agent's settings from a box's home to the host's, and on to other boxes. It only adds.
 
 use boxlink::{Action, Agent, Error, PlanEntry, Result};
-use boxlink_protocol::handshake::Token;
 use boxlink_protocol::os::OsBytes;
-use boxlink_protocol::sync::{Change, Kind, Scope, Seen, Version};
+use boxlink_protocol::sync::{Change, Kind, NOT_TO_UNDO, Scope, Seen, Version};
 
 use super::end::{self, End, InBox, OnHost};
 use super::plan::Plan;
@@ -68,6 +67,18 @@ pub async fn propagate(
     settings: &[(OsBytes, Version)],
     to: &Managed,
 ) -> Result<usize> {
+    // One box that does not answer must not hold up the rest.
+    const PATIENCE: std::time::Duration = std::time::Duration::from_secs(120);
+    let added = tokio::time::timeout(PATIENCE, add_lacking(agent, host, settings, to)).await;
+    added.map_err(|_| Error::failed("it took too long"))?
+}
+
+async fn add_lacking(
+    agent: &Agent,
+    host: &OnHost,
+    settings: &[(OsBytes, Version)],
+    to: &Managed,
+) -> Result<usize> {
     let (session, _) = to.link.current().ok_or_else(|| Error::failed("it is not running"))?;
     let inside = InBox { session, root: agent.folder.into() };
     let seen = End::Box(&inside).inspect(settings.iter().map(|(path, _)| path.clone()).collect()).await?;
@@ -75,7 +86,7 @@ pub async fn propagate(
     let changes: Vec<_> = lacking.map(|((path, version), _)| addition(path, *version)).collect();
     let count = changes.len();
     let problems =
-        if count == 0 { Vec::new() } else { end::upload(host, &inside, changes, Token::random()).await? };
+        if count == 0 { Vec::new() } else { end::upload(host, &inside, changes, NOT_TO_UNDO).await? };
     problems.first().map_or(Ok(count), |problem| {
         Err(Error::failed(format_args!("{}: {:.200}", problem.path, problem.reason)))
     })

@@ -9,13 +9,12 @@ use boxlink_protocol::frame::Lane;
 use boxlink_protocol::handshake::Token;
 use boxlink_protocol::message::HostRequest;
 use boxlink_protocol::os::OsBytes;
-use boxlink_protocol::session::{Control, Session};
+use boxlink_protocol::session::{CloseOnDrop, Control, Session};
 use boxlink_protocol::sync::{self, Change, Listed, Operation, Request, Scope, Seen};
 use boxlink_protocol::tree::record::Writer;
 use boxlink_protocol::tree::{self, Reader, Wanted};
 
 use crate::daemon::blocking;
-use crate::daemon::boxes::CloseOnDrop;
 use crate::daemon::workspace::git::Git;
 
 #[derive(Clone)]
@@ -123,7 +122,9 @@ pub async fn download(
     lane.expect_bulk();
     control.send_list(sources(&changes)).await?;
     to.run(move |host| {
-        let tree = Reader::start(lane, Wanted::anything(), Arc::default()).map_err(io::Error::other)?;
+        let mut tree = Reader::start(lane, Wanted::anything(), Arc::default()).map_err(io::Error::other)?;
+        std::fs::create_dir_all(host.git.folder())?;
+        tree.leave_room_on(std::fs::File::open(host.git.folder())?.into());
         sync::apply(host.git.folder(), changes, tree, &host.journals, journal)
     })
     .await

@@ -21,7 +21,7 @@ pub async fn equip(sandbox: &Managed, agent: &'static Agent, caller: &Surroundin
     sandbox.amend(|record| record.agent = Some(agent.name.into()))?;
     let cannot = || Error::cannot(format!("copy your settings for {}", agent.name));
     let folder = caller.home().ok_or_else(|| Error::failed("there is no home folder"))?.join(agent.folder);
-    let stage = tempfile::tempdir_in(sandbox.folder()).map_err(cannot())?;
+    let stage = sandbox.scratch_folder().map_err(cannot())?;
     let (host, at, failed) = (on_host(sandbox, stage.path()), stage.path().to_owned(), cannot());
     let (paths, left_out) = blocking(move || gather(agent, &folder, &at).map_err(failed)).await?;
     let seen = End::Host(&host).inspect(paths.clone()).await?;

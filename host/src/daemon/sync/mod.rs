@@ -11,11 +11,13 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use boxlink::rpc::Surroundings;
-use boxlink::{Agent, Applied, Direction, EnvFiles, Error, Problem, Propagate, Result, Subject, Workspace};
+use boxlink::{
+    Agent, Applied, Direction, EnvFiles, Error, ErrorKind, Problem, Propagate, Result, Subject, Workspace,
+};
 use boxlink_protocol::handshake::Token;
 use boxlink_protocol::os::OsBytes;
 use boxlink_protocol::session::Session;
-use boxlink_protocol::sync::Seen;
+use boxlink_protocol::sync::{EDITED, Seen};
 use boxlink_protocol::tree::MAX_PROBLEMS;
 
 use self::end::{End, InBox, OnHost};
@@ -123,7 +125,8 @@ pub async fn serve(
                 caller.home().ok_or_else(|| Error::failed("there is no home folder"))?.join(agent.folder),
             );
             let inside = InBox { session, root: agent.folder.into() };
-            let (mut plan, shared) = agents::plan(agent, sandbox, &inside, &host).await?;
+            let (mut plan, shared) =
+                peer.from.unless_left(agents::plan(agent, sandbox, &inside, &host)).await?;
             if !agrees(peer, &mut plan).await {
                 return Ok(());
             }
@@ -147,8 +150,11 @@ pub async fn serve(
 }
 
 async fn project(sandbox: &Managed, survey: &Survey<'_>, peer: &mut Peer) -> Result<Option<Applied>> {
-    let (listed, mut base) = tokio::try_join!(survey.list(), load(sandbox))?;
-    let mut plan = survey.plan(listed, &mut base).await?;
+    let planning = async {
+        let (listed, mut base) = tokio::try_join!(survey.list(), load(sandbox))?;
+        Ok((survey.plan(listed, &mut base).await?, base))
+    };
+    let (mut plan, mut base) = peer.from.unless_left(planning).await?;
     if plan.refreshed {
         save(sandbox, base.clone()).await?;
     }
@@ -195,12 +201,19 @@ async fn carry_out(
         return Ok(Vec::new());
     }
     let root = if direction == Direction::Download { host.git.folder().into() } else { inside.root.clone() };
-    blocking(move || history.push(Exchange { head: Head { journal, root }, replaced })).await?;
-    sandbox.note(&format!("{direction:?}").to_lowercase(), format_args!("{} changes", changes.len()));
-    match direction {
+    let pushed = history.clone();
+    let record = blocking(move || pushed.push(Exchange { head: Head { journal, root }, replaced })).await?;
+    sandbox.note(state::name_of(direction), format_args!("{} changes", changes.len()));
+    let outcome = match direction {
         Direction::Download => end::download(inside, host, changes, journal).await,
         Direction::Upload => end::upload(host, inside, changes, journal).await,
+    };
+    // Once its journal is written, a sync only reports problems. One that failed has changed nothing.
+    if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Failed) {
+        let _ = std::fs::remove_file(record);
     }
+    history.forget_oldest();
+    outcome
 }
 
 fn report(mut problems: Vec<Problem>) -> Applied {
@@ -228,7 +241,10 @@ pub async fn undo(sandbox: &Managed, direction: Direction) -> Result<Applied> {
         }
         save(sandbox, base).await?;
     }
-    std::fs::remove_file(file).map_err(Error::cannot("record the undo"))?;
+    // What failed, as on a full disk, can be tried again.
+    if problems.iter().all(|problem| problem.reason == EDITED) {
+        std::fs::remove_file(file).map_err(Error::cannot("record the undo"))?;
+    }
     Ok(report(problems))
 }
 

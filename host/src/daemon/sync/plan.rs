@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use boxlink::{Action, Direction, EnvFiles, Error, PlanEntry, Result};
-use boxlink_protocol::os::OsBytes;
+use boxlink_protocol::os::{OsBytes, Temporary};
 use boxlink_protocol::sync::{Change, Listed, Scope, Seen, Version, is_env_file};
 
 use super::end::{End, InBox, OnHost};
@@ -70,7 +70,11 @@ impl Survey<'_> {
     fn covers(&self, path: &OsBytes) -> bool {
         let named = self.paths.is_empty()
             || self.paths.iter().any(|wanted| path.as_path().starts_with(wanted.as_path()));
-        named && (self.env != EnvFiles::Only || is_env_file(&path.0)) && !rules::is_conflict_copy(&path.0)
+        let is_leftover = path.0.rsplit(|&byte| byte == b'/').next().is_some_and(Temporary::is_leftover);
+        named
+            && !is_leftover
+            && (self.env != EnvFiles::Only || is_env_file(&path.0))
+            && !rules::is_conflict_copy(&path.0)
     }
 
     pub async fn list(&self) -> Result<Vec<Listed>> {

@@ -1,7 +1,9 @@
 //! Which paths from a box may be written on the host, and which deserve a second look.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::ffi::OsStr;
 use std::io;
+use std::os::unix::ffi::OsStrExt;
 
 use boxlink::Action;
 use boxlink_protocol::git::{folded, touches_git};
@@ -9,7 +11,7 @@ use boxlink_protocol::os::OsBytes;
 use boxlink_protocol::sync::{Listed, Root, is_env_file, is_plain_path};
 use nix::errno::Errno;
 
-use crate::daemon::workspace::git::{Git, feed};
+use crate::daemon::workspace::git::{Git, feed, judge};
 
 /// Ends the name of the other side's version of a file in conflict. Such files are never synced.
 pub const CONFLICT_SUFFIX: &str = ".boxlink-conflict";
@@ -57,7 +59,13 @@ const MAY_RUN: &[&str] = &[
 ];
 
 /// The names that make a folder a git repository, and its settings.
-const REPOSITORY_PARTS: [&str; 6] = ["head", "objects", "refs", "commondir", "config", "hooks"];
+const REPOSITORY_PARTS: [&str; 6] = ["HEAD", "objects", "refs", "commondir", "config", "hooks"];
+
+/// How many of those names a box may offer.
+const MAX_REPOSITORY_PARTS: usize = 200_000;
+
+/// How many names a path may have. Judging one takes time in proportion to the square of that.
+const MAX_DEPTH: usize = 256;
 
 pub fn is_conflict_copy(path: &[u8]) -> bool {
     path.windows(CONFLICT_SUFFIX.len()).any(|window| window == CONFLICT_SUFFIX.as_bytes())
@@ -78,45 +86,131 @@ fn steps(path: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
     starts.map(|start| (&path[..start], path[start..].split(|&byte| byte == b'/').next().unwrap_or_default()))
 }
 
+/// Answers about folders. Paths come in order, so only the latest are worth their memory.
+#[derive(Default)]
+struct Recent<'a, T>(HashMap<&'a [u8], T>);
+
+impl<'a, T: Copy> Recent<'a, T> {
+    fn answer(&mut self, folder: &'a [u8], find: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+        if let Some(known) = self.0.get(folder) {
+            return Ok(*known);
+        } else if self.0.len() > 4 * MAX_DEPTH {
+            self.0.clear();
+        }
+        find().inspect(|found| _ = self.0.insert(folder, *found))
+    }
+}
+
+fn exists(root: &mut Root, folder: &[u8], name: &str) -> io::Result<bool> {
+    // Nothing can be written in a folder that cannot be looked into, which is reported then.
+    let closed = |error: io::Error| {
+        if error.kind() == io::ErrorKind::PermissionDenied { Ok(false) } else { Err(error) }
+    };
+    root.has(&[folder, name.as_bytes()].concat()).or_else(closed)
+}
+
 /// Knows the folders that would be taken for a repository, with what the host has and what the box offers.
-pub struct Shapes<'a> {
-    offered: HashSet<(&'a [u8], String)>,
-    judged: HashMap<Vec<u8>, bool>,
+struct Shapes<'a> {
+    offered: HashSet<(&'a [u8], &'static str)>,
+    judged: Recent<'a, bool>,
 }
 
 impl<'a> Shapes<'a> {
-    pub fn new(offered: &'a [Listed]) -> Self {
-        let parts = offered
-            .iter()
-            .flat_map(|listed| steps(&listed.path.0))
-            .map(|(folder, name)| (folder, folded(name)));
-        Self {
-            offered: parts.filter(|(_, name)| REPOSITORY_PARTS.contains(&name.as_str())).collect(),
-            judged: HashMap::new(),
+    fn new(listed: &'a [Listed]) -> io::Result<Self> {
+        let mut offered = HashSet::new();
+        let paths = listed.iter().map(|listed| &listed.path.0).filter(|path| is_within_limits(path));
+        for (folder, name) in paths.flat_map(|path| steps(path)) {
+            offered.extend(repository_part(name).map(|part| (folder, part)));
+            if offered.len() > MAX_REPOSITORY_PARTS {
+                return Err(io::Error::other(
+                    "too many of the box's files are named like parts of a repository",
+                ));
+            }
         }
+        Ok(Self { offered, judged: Recent::default() })
     }
 
     /// The top of the project holds everything, so there only a repository's own parts count.
-    pub fn is_in_repository(&mut self, path: &[u8], host: &mut Root) -> bool {
-        steps(path)
-            .filter(|(folder, name)| !folder.is_empty() || REPOSITORY_PARTS.contains(&folded(name).as_str()))
-            .any(|(folder, _)| {
-                *self.judged.entry(folder.into()).or_insert_with(|| {
-                    let mut has = |name: &str| {
-                        self.offered.contains(&(folder, name.to_lowercase()))
-                            || host.stat(&[folder, name.as_bytes()].concat()).is_ok()
-                    };
-                    has("HEAD") && (has("commondir") || (has("objects") && has("refs")))
-                })
-            })
+    fn is_in_repository(&mut self, path: &'a [u8], host: &mut Root) -> io::Result<bool> {
+        for (folder, _) in
+            steps(path).filter(|(folder, name)| !folder.is_empty() || repository_part(name).is_some())
+        {
+            let mut has =
+                |part| io::Result::Ok(self.offered.contains(&(folder, part)) || exists(host, folder, part)?);
+            let judge = || Ok(has("HEAD")? && (has("commondir")? || (has("objects")? && has("refs")?)));
+            if self.judged.answer(folder, judge)? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
+}
+
+fn repository_part(name: &[u8]) -> Option<&'static str> {
+    let name = folded(name);
+    REPOSITORY_PARTS.into_iter().find(|part| part.eq_ignore_ascii_case(&name))
+}
+
+fn is_within_limits(path: &[u8]) -> bool {
+    is_plain_path(path) && memchr::memchr_iter(b'/', path).count() < MAX_DEPTH
 }
 
 /// Why `path` may never be written on the host, whatever it is part of.
 pub fn objection(path: &[u8]) -> Option<&'static str> {
-    (!is_plain_path(path))
-        .then_some("it is not a path inside the project")
-        .or(touches_git(path).then_some("it is part of a .git"))
+    if !is_plain_path(path) {
+        Some("it is not a path inside the project")
+    } else if !is_within_limits(path) {
+        Some("its folders nest too deep")
+    } else {
+        touches_git(path).then_some("it is part of a .git")
+    }
+}
+
+/// What a folder is the top of.
+#[derive(Clone, Copy, Default)]
+enum Top {
+    #[default]
+    Nothing,
+    Submodule,
+    /// A repository that the project knows nothing of. A box may have written it, so git is never run there.
+    Stranger,
+}
+
+/// Finds the repository that holds each path.
+struct Tops<'a> {
+    git: &'a Git,
+    known: Recent<'a, Top>,
+}
+
+impl<'a> Tops<'a> {
+    /// The project's top or a submodule's, or `None` in a stranger.
+    fn of(&mut self, path: &'a [u8], root: &mut Root) -> io::Result<Option<&'a [u8]>> {
+        let mut top = &path[..0];
+        for (folder, _) in steps(path).skip(1) {
+            let find = || {
+                if !exists(root, folder, ".git")? {
+                    return Ok(Top::Nothing);
+                }
+                let name = &folder[top.len()..folder.len() - 1];
+                let mut list =
+                    below(self.git, top).command(&["--literal-pathspecs", "ls-files", "-z", "--stage", "--"]);
+                let listed = judge(list.arg(OsStr::from_bytes(name)).output(), &[0])?;
+                let is_link =
+                    listed.starts_with(b"160000 ") && listed.ends_with(&[b"\t", name, b"\0"].concat());
+                Ok(if is_link { Top::Submodule } else { Top::Stranger })
+            };
+            match self.known.answer(folder, find)? {
+                Top::Nothing => {}
+                Top::Submodule => top = folder,
+                Top::Stranger => return Ok(None),
+            }
+        }
+        Ok(Some(top))
+    }
+}
+
+fn below(git: &Git, top: &[u8]) -> Git {
+    git.at(git.folder().join(OsStr::from_bytes(top)))
 }
 
 /// Those of `paths` that the host will not write, each with why.
@@ -126,60 +220,50 @@ pub fn screen(
     offered: &[Listed],
     with_env: bool,
 ) -> io::Result<HashMap<OsBytes, Action>> {
-    let (mut root, mut shapes, mut verdicts) =
-        (Root::open(git.folder())?, Shapes::new(offered), HashMap::new());
-    // Each path is judged by the repository that holds it, which may be a submodule.
-    let (mut by_repository, mut tops) = (BTreeMap::<&[u8], Vec<u8>>::new(), HashMap::new());
+    let (mut root, mut shapes) = (Root::open(git.folder())?, Shapes::new(offered)?);
+    let mut tops = Tops { git, known: Recent::default() };
+    let (mut verdicts, mut by_repository) = (HashMap::new(), BTreeMap::<&[u8], Vec<u8>>::new());
     for path in paths {
-        let refusal = objection(&path.0)
-            .or_else(|| {
-                shapes
-                    .is_in_repository(&path.0, &mut root)
-                    .then_some("its folder would be taken for a git repository")
-            })
-            .or_else(|| {
-                (root.stat(&path.0) == Err(Errno::ELOOP))
-                    .then_some("a link stands where one of its folders would")
-            });
-        if let Some(refusal) = refusal {
-            verdicts.insert(path.clone(), Action::Refuse(refusal.into()));
-        } else {
-            let mut is_top = |folder| {
-                *tops
-                    .entry(folder)
-                    .or_insert_with(|| root.stat(&[folder, b".git".as_slice()].concat()).is_ok())
-            };
-            let top = steps(&path.0)
-                .map(|(folder, _)| folder)
-                .filter(|&folder| is_top(folder))
-                .last()
-                .unwrap_or_default();
+        let verdict = if let Some(objection) = objection(&path.0) {
+            Action::Refuse(objection.into())
+        } else if shapes.is_in_repository(&path.0, &mut root)? {
+            Action::Refuse("its folder would be taken for a git repository".into())
+        } else if root.stat(&path.0) == Err(Errno::ELOOP) {
+            Action::Refuse("a link stands where one of its folders would".into())
+        } else if let Some(top) = tops.of(&path.0, &mut root)? {
             by_repository.entry(top).or_default().extend([b"./", &path.0[top.len()..], b"\0"].concat());
-        }
+            continue;
+        } else {
+            Action::Skip("in another repository".into())
+        };
+        verdicts.insert(path.clone(), verdict);
     }
     for (top, input) in by_repository {
-        let git = git.at(git.folder().join(OsBytes(top.into()).as_path()));
-        let ignored = |input: &[u8]| feed(git.command(&["check-ignore", "-z", "--stdin"]), input, &[0, 1]);
-        let ignored_paths = ignored(&input)?;
-        // An env file may be ignored itself, but is still not written into a folder that is.
-        let folders = ignored_paths.split(|&byte| byte == 0).filter(|path| with_env && is_env_file(path));
-        let folders: Vec<u8> = folders
-            .filter_map(|path| steps(path).last())
-            .flat_map(|(folder, _)| [folder, b"\0"].concat())
-            .collect();
-        let closed = if folders.is_empty() { Vec::new() } else { ignored(&folders)? };
-        let closed: HashSet<_> = closed.split(|&byte| byte == 0).filter(|folder| *folder != b"./").collect();
-        for path in ignored_paths.split(|&byte| byte == 0).filter(|path| !path.is_empty()) {
-            if !(with_env
-                && is_env_file(path)
-                && steps(path).last().is_some_and(|(folder, _)| !closed.contains(folder)))
-            {
-                verdicts.insert(
-                    OsBytes([top, &path[2..]].concat()),
-                    Action::Skip("the host's rules ignore it".into()),
-                );
-            }
+        for path in ignored(&below(git, top), &input, with_env)? {
+            verdicts
+                .insert(OsBytes([top, &path].concat()), Action::Skip("the host's rules ignore it".into()));
         }
     }
     Ok(verdicts)
+}
+
+/// Those paths in `input` that one repository ignores. Each starts with `./` there, so that it is no pattern.
+fn ignored(git: &Git, input: &[u8], with_env: bool) -> io::Result<Vec<Vec<u8>>> {
+    let check = |input: &[u8]| {
+        let mut check = git.command(&["check-ignore", "-z", "--stdin"]);
+        // An ignore file that is missing from a partial clone would be fetched, by a command of the repository's choice.
+        check.env("GIT_NO_LAZY_FETCH", "1").env("GIT_ALLOW_PROTOCOL", "");
+        feed(check, input, &[0, 1])
+    };
+    let listed = check(input)?;
+    let paths = listed.split(|&byte| byte == 0).filter(|path| !path.is_empty());
+    // An env file may be ignored itself, but is still not written into a folder that is.
+    let env_folder =
+        |path| steps(path).last().filter(|_| with_env && is_env_file(path)).map(|(folder, _)| folder);
+    let folders: Vec<u8> =
+        paths.clone().filter_map(env_folder).flat_map(|folder| [folder, b"\0"].concat()).collect();
+    let closed = if folders.is_empty() { Vec::new() } else { check(&folders)? };
+    let closed: HashSet<_> = closed.split(|&byte| byte == 0).filter(|folder| *folder != b"./").collect();
+    let stays_out = |path: &_| env_folder(*path).is_none_or(|folder| closed.contains(folder));
+    Ok(paths.filter(stays_out).map(|path| path[2..].into()).collect())
 }

@@ -77,40 +77,52 @@ pub struct Exchange {
     pub replaced: Vec<(OsBytes, Option<Version>)>,
 }
 
+/// As stored files and the log spell it.
+pub fn name_of(direction: Direction) -> &'static str {
+    match direction {
+        Direction::Download => "download",
+        Direction::Upload => "upload",
+    }
+}
+
 /// The syncs in one direction, oldest first.
+#[derive(Clone)]
 pub struct History(PathBuf);
 
 impl History {
     pub fn new(folder: &Path, direction: Direction) -> Self {
-        Self(folder.join(EXCHANGES).join(format!("{direction:?}").to_lowercase()))
+        Self(folder.join(EXCHANGES).join(name_of(direction)))
     }
 
-    fn numbers(&self) -> Vec<u64> {
-        let files = fs::read_dir(&self.0).into_iter().flatten().flatten();
-        let mut numbers: Vec<_> = files.filter_map(|file| file.file_name().to_str()?.parse().ok()).collect();
+    fn numbers(&self) -> Result<Vec<u64>> {
+        let list =
+            || os::if_present(fs::read_dir(&self.0))?.into_iter().flatten().collect::<io::Result<Vec<_>>>();
+        let files = list().map_err(Error::cannot(format_args!("read {}", self.0.display())))?;
+        let mut numbers: Vec<_> =
+            files.iter().filter_map(|file| file.file_name().to_str()?.parse().ok()).collect();
         numbers.sort_unstable();
-        numbers
+        Ok(numbers)
     }
 
-    pub fn push(&self, exchange: Exchange) -> Result<()> {
+    /// Returns the file to remove if the sync comes to nothing.
+    pub fn push(&self, exchange: Exchange) -> Result<PathBuf> {
         fs::create_dir_all(&self.0).map_err(Error::cannot("record the sync"))?;
-        let numbers = self.numbers();
-        numbers
-            .iter()
-            .rev()
-            .skip(JOURNALS_KEPT - 1)
-            .for_each(|old| drop(fs::remove_file(self.0.join(old.to_string()))));
+        let file = self.0.join(self.numbers()?.last().map_or(1, |last| last + 1).to_string());
         let replaced = exchange.replaced.into_iter().map(|(path, version)| Part::Replaced(path, version));
-        write(
-            &self.0.join(numbers.last().map_or(1, |last| last + 1).to_string()),
-            [Part::Head(exchange.head)].into_iter().chain(replaced),
-        )
+        write(&file, [Part::Head(exchange.head)].into_iter().chain(replaced)).map(|()| file)
+    }
+
+    /// One that cannot be removed only takes up room.
+    pub fn forget_oldest(&self) {
+        for old in self.numbers().iter().flatten().rev().skip(JOURNALS_KEPT) {
+            let _ = fs::remove_file(self.0.join(old.to_string()));
+        }
     }
 
     /// The latest sync, and the file to remove once it has been undone.
     pub fn last(&self) -> Result<(Exchange, PathBuf)> {
         let nothing = || Error::failed("there is nothing to undo");
-        let file = self.0.join(self.numbers().last().ok_or_else(nothing)?.to_string());
+        let file = self.0.join(self.numbers()?.last().ok_or_else(nothing)?.to_string());
         let (mut head, mut replaced) = (None, Vec::new());
         for part in read(&file)? {
             match part {

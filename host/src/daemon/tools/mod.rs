@@ -10,11 +10,11 @@ use boxlink::{Error, Exposure, Result, Tool, ToolState, ToolStatus, Tools, print
 use boxlink_protocol::frame::Lane;
 use boxlink_protocol::message::tools::{Desired, Event, Supply, Want};
 use boxlink_protocol::message::{HostRequest, Reply};
-use boxlink_protocol::session::Session;
+use boxlink_protocol::session::{CloseOnDrop, Session};
 use boxlink_tools_layer::pins::{self, Archive};
 use tokio::sync::watch;
 
-use super::boxes::{CloseOnDrop, Managed};
+use super::boxes::Managed;
 use super::{blocking, port};
 
 /// How long a plain `boxlink tools` waits for a run that is under way.

@@ -6,7 +6,7 @@ use std::pin::Pin;
 use std::process::Stdio;
 use std::task::{Context, Poll, ready};
 
-use boxlink::rpc::{LOCATING_VARIABLES, Surroundings};
+use boxlink::rpc::Surroundings;
 use boxlink_protocol::descriptor::enlarge_pipe;
 use boxlink_protocol::os;
 use nix::sys::signal::{Signal, killpg};
@@ -21,10 +21,8 @@ const MAX_COMPLAINT: usize = 500;
 /// A program, to be run as the command that made the box would run it.
 pub fn command(surroundings: &Surroundings, argv: &[&str]) -> Command {
     let mut command = Command::new(argv[0]);
-    for name in LOCATING_VARIABLES.iter().chain(&["SSH_AUTH_SOCK"]) {
-        command.env_remove(name);
-    }
-    command.args(&argv[1..]).envs(&surroundings.variables).stdin(Stdio::null()).kill_on_drop(true);
+    surroundings.apply_to(command.as_std_mut());
+    command.args(&argv[1..]).stdin(Stdio::null()).kill_on_drop(true);
     if let Some(folder) = surroundings.folder.as_ref().filter(|folder| folder.is_dir()) {
         command.current_dir(folder);
     }

@@ -1,7 +1,9 @@
 //! Joins a git on the host to a git service in the box, and bounds what the box may say.
 
+use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
+use std::process::{Output, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
@@ -11,7 +13,10 @@ use boxlink_protocol::message::exec::{Event, Exec};
 use boxlink_protocol::message::{HostRequest, Reply};
 use boxlink_protocol::session::Session;
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::process::Child;
 
 use super::git::{Git, judge};
 
@@ -22,6 +27,35 @@ pub const BOX: &str = "BOX";
 const MAX_ADVERTISEMENT: usize = 256 << 10;
 
 const TIME_LIMIT: Duration = Duration::from_secs(600);
+
+/// The most memory that the host's git gives to one object.
+const MAX_OBJECT: u64 = 1 << 30;
+
+/// How much is kept of what either git says. The host's repeats whatever the box's tells it.
+const MAX_COMPLAINT: u64 = 2000;
+
+/// git and its children, which are ended when this is dropped.
+struct Group(Child);
+
+impl Group {
+    async fn finish(&mut self) -> io::Result<Output> {
+        let mut stderr = Vec::new();
+        if let Some(mut pipe) = self.0.stderr.take() {
+            (&mut pipe).take(MAX_COMPLAINT).read_to_end(&mut stderr).await?;
+            tokio::io::copy(&mut pipe, &mut tokio::io::sink()).await?;
+        }
+        Ok(Output { status: self.0.wait().await?, stdout: Vec::new(), stderr })
+    }
+}
+
+impl Drop for Group {
+    /// TERM lets git remove its locks.
+    fn drop(&mut self) {
+        if let Some(pid) = self.0.id() {
+            let _ = killpg(Pid::from_raw(pid.cast_signed()), Signal::SIGTERM);
+        }
+    }
+}
 
 /// Runs `service` in the box and `git WORDS` on the host. Returns what the box advertised.
 pub async fn exchange(
@@ -39,9 +73,11 @@ pub async fn exchange(
         .chain(words)
         .map(|&word| if word == BOX { url.as_str() } else { word });
     let mut command = tokio::process::Command::from(git.command(&words.collect::<Vec<_>>()));
+    // A small delta can stand for an object of any size.
+    command.env("GIT_ALLOC_LIMIT", MAX_OBJECT.to_string());
     // SAFETY: the closure makes one system call.
     unsafe { command.pre_exec(move || Ok(fcntl(&theirs, FcntlArg::F_SETFD(FdFlag::empty())).map(drop)?)) };
-    let child = command.kill_on_drop(true).spawn().map_err(cannot())?;
+    let mut child = Group(command.process_group(0).stdout(Stdio::null()).spawn().map_err(cannot())?);
     drop(command);
     let socket =
         ours.set_nonblocking(true).and_then(|()| tokio::net::UnixStream::from_std(ours)).map_err(cannot())?;
@@ -52,27 +88,26 @@ pub async fn exchange(
     let inward = async {
         let (mut lane, mut total) = (stream.receiver(Lane::Data), 0);
         while let Ok(Some(bytes)) = lane.receive().await {
-            total += bytes.len() as u64;
-            if !git_has_spoken.load(Relaxed) {
+            if git_has_spoken.load(Relaxed) {
+                total += bytes.len() as u64;
+            } else {
                 advertisement.extend_from_slice(&bytes);
             }
             if advertisement.len() > MAX_ADVERTISEMENT {
                 return Err(Error::failed("the box has too many branches"));
             } else if total > limit {
-                return Err(Error::failed(format_args!(
-                    "the box's new commits are over {} MiB; see git.land_limit",
-                    limit >> 20
-                )));
+                return Err(Error::failed("the box's commits come to more than git.land_limit"));
             } else if to_git.write_all(&bytes).await.is_err() {
                 break;
             }
         }
         drop(to_git);
         // A missing git is the thing to report, not the host's git's surprise at it.
-        let ending = if total == 0 { Some(control.receive::<Reply<Event>>().await??) } else { None };
+        let ending =
+            if advertisement.is_empty() { Some(control.receive::<Reply<Event>>().await??) } else { None };
         if let Some(Event::Exited(exit)) = ending {
             let mut said = Vec::new();
-            let _ = stream.receiver(Lane::Error).take(300).read_to_end(&mut said).await;
+            let _ = stream.receiver(Lane::Error).take(MAX_COMPLAINT).read_to_end(&mut said).await;
             return Err(Error::failed(format_args!(
                 "git in the box {exit}: {}",
                 String::from_utf8_lossy(&said).trim()
@@ -87,7 +122,7 @@ pub async fn exchange(
         lane.finish();
         Ok(())
     };
-    let all = async { tokio::try_join!(inward, outward, async { Ok(child.wait_with_output().await) }) };
+    let all = async { tokio::try_join!(inward, outward, async { Ok(child.finish().await) }) };
     let (.., output) = tokio::time::timeout(TIME_LIMIT, all)
         .await
         .map_err(|_| Error::failed("the box's git took too long"))??;

@@ -42,11 +42,8 @@ impl Git {
         {
             command.env_remove(name);
         }
-        command
-            .envs(&self.surroundings.variables)
-            .env("LC_ALL", "C")
-            .env("GIT_TERMINAL_PROMPT", "0")
-            .env("GIT_OPTIONAL_LOCKS", "0");
+        self.surroundings.apply_to(&mut command);
+        command.env("LC_ALL", "C").env("GIT_TERMINAL_PROMPT", "0").env("GIT_OPTIONAL_LOCKS", "0");
         // A bare repository is named outright, as `safe.bareRepository` may require.
         if !self.folder.join(".git").exists() && self.folder.join("objects").is_dir() {
             command.env("GIT_DIR", &self.folder);
@@ -84,7 +81,29 @@ impl Git {
         Ok(String::from_utf8_lossy(&self.bytes(words)?).trim_end().into())
     }
 
-    /// For a question to which git says no by failing.
+    /// For a question to which git says no with status 1.
+    pub fn ask(&self, words: &[&str]) -> io::Result<Option<String>> {
+        let output = self.command(words).output();
+        let is_yes = output.as_ref().is_ok_and(|output| output.status.success());
+        judge(output, &[0, 1]).map(|said| is_yes.then(|| String::from_utf8_lossy(&said).trim_end().into()))
+    }
+
+    /// The commit that `name` stands for.
+    pub fn commit(&self, name: &str) -> io::Result<Option<String>> {
+        self.ask(&["rev-parse", "--quiet", "--verify", &format!("{name}^{{commit}}")])
+    }
+
+    /// Each ref that starts with `prefix`, and its id.
+    pub fn refs(&self, prefix: &str) -> io::Result<Vec<(String, String)>> {
+        let listed = self.text(&["for-each-ref", "--format=%(refname) %(objectname)", prefix])?;
+        Ok(listed
+            .lines()
+            .filter_map(|line| line.split_once(' '))
+            .map(|(name, id)| (name.into(), id.into()))
+            .collect())
+    }
+
+    /// For a question where any failure is as good as no.
     pub fn maybe(&self, words: &[&str]) -> Option<String> {
         self.text(words).ok()
     }

@@ -1,10 +1,12 @@
 //! Gets a project into a box, and its commits back out.
 
+pub mod branches;
 mod conduit;
 pub mod git;
 pub mod landing;
 mod populate;
 pub mod project;
+mod remote;
 pub mod secrets;
 mod seed;
 pub mod unsaved;
@@ -103,17 +105,23 @@ async fn finish(sandbox: &Managed, path: PathBuf, mounts: Vec<Mount>) -> Result<
         words.map(|word| shlex::try_quote(&word.to_string_lossy()).unwrap_or_default().into_owned());
     let upload_pack = format!("BOXLINK_HOME={home} {program} git upload-pack {name}");
     blocking(move || {
-        landing::add_remote(&project, &mirror, &name, &upload_pack)
+        remote::add(&project, &mirror, &name, &upload_pack)
             .map_err(Error::cannot("add the box as a git remote"))
     })
     .await
 }
 
 /// Takes the box's remote out of the project, and returns the refs that stay because they hold its work.
-pub async fn forget(sandbox: &Managed) -> Vec<String> {
-    let (Ok(Ready { project, .. }), name) = (ready(sandbox), sandbox.name.clone()) else { return Vec::new() };
-    // A project that has been deleted has no remote to remove.
-    blocking(move || Ok(landing::remove_remote(&project, &name).unwrap_or_default()))
-        .await
-        .unwrap_or_default()
+pub async fn forget(sandbox: &Managed) -> Result<Vec<String>> {
+    let (Ok(Ready { project, .. }), name) = (ready(sandbox), sandbox.name.clone()) else {
+        return Ok(Vec::new());
+    };
+    blocking(move || {
+        // A project that has been deleted has no remote to remove.
+        if !project.folder().join("HEAD").exists() {
+            return Ok(Vec::new());
+        }
+        remote::remove(&project, &name).map_err(Error::cannot("remove the box's git remote"))
+    })
+    .await
 }

@@ -5,7 +5,7 @@ use std::{fs, io};
 
 use boxlink::{Checkout, Error, Mount, Report, Result};
 use boxlink_protocol::message::HostRequest;
-use boxlink_protocol::os::OsBytes;
+use boxlink_protocol::os::{OsBytes, about};
 use boxlink_protocol::sync::{Listing, Root, list_repository};
 use boxlink_protocol::tree::{self, Destination, Sources};
 
@@ -36,7 +36,7 @@ fn survey(git: &Git) -> io::Result<(Vec<Repository>, Vec<PathBuf>)> {
         for entry in listing.index.iter().filter(|entry| entry.is_submodule()) {
             let submodule = path.join(OsBytes(entry.path.clone()).as_path());
             let present =
-                Root::open(git.folder())?.stat(submodule.join(".git").as_os_str().as_encoded_bytes()).is_ok();
+                Root::open(git.folder())?.has(submodule.join(".git").as_os_str().as_encoded_bytes())?;
             if present && nesting < MAX_NESTING {
                 waiting.push((submodule, nesting + 1))
             } else {
@@ -78,8 +78,10 @@ fn working_files(top: &Path, repositories: &[Repository]) -> io::Result<(Vec<OsB
     files.sort_unstable();
     files.dedup();
     // A tracked file that the user has deleted stays deleted.
-    files.retain(|path| root.stat(&path.0).is_ok());
-    Ok((files, left_out))
+    let present = |path: OsBytes| {
+        root.has(&path.0).map_err(about(path.as_path())).map(|has| has.then_some(path)).transpose()
+    };
+    Ok((files.into_iter().filter_map(present).collect::<io::Result<_>>()?, left_out))
 }
 
 /// Copies the project in. Returns where it is in the box, and what was left out.
@@ -88,7 +90,7 @@ pub async fn clone(sandbox: &Managed, checkout: &Checkout, git: Git) -> Result<(
     let session = sandbox.linked().await?;
     let path: OsBytes = sandbox.ask_on(&session, &HostRequest::Workspace(sandbox.name.to_string())).await?;
     let path = PathBuf::from(path.to_string());
-    let (stage, folder) = (tempfile::tempdir_in(sandbox.folder()).map_err(cannot())?, sandbox.folder());
+    let (stage, folder) = (sandbox.scratch_folder().map_err(cannot())?, sandbox.folder());
     let (repositories, files, left_out) = {
         let git = git.clone();
         let list = move || {
@@ -186,8 +188,18 @@ fn hide_strays(top: &Path, known: &[Repository], box_folder: &Path) -> io::Resul
     fs::create_dir_all(&empty_folder)?;
     fs::write(&empty_file, "")?;
     let (mut walk, mut covers) = (walkdir::WalkDir::new(top).into_iter(), Vec::new());
-    // What the user cannot read, the box cannot either.
-    while let Some(entry) = walk.find_map(|entry| entry.ok().filter(|entry| entry.file_name() == ".git")) {
+    while let Some(entry) = walk.next() {
+        // What the user cannot read, the box cannot either.
+        let is_out_of_reach = |error: &io::Error| {
+            matches!(error.kind(), io::ErrorKind::PermissionDenied | io::ErrorKind::NotFound)
+        };
+        let entry = match entry {
+            Ok(entry) if entry.file_name() == ".git" => entry,
+            Err(error) if !error.io_error().is_some_and(is_out_of_reach) => {
+                return Err(io::Error::other(error));
+            }
+            _ => continue,
+        };
         let kind = entry.file_type();
         if kind.is_dir() {
             walk.skip_current_dir();

@@ -73,8 +73,9 @@ pub fn is_secret(top: &Path, path: &[u8]) -> bool {
     let file = top.join(boxlink_protocol::os::OsBytes(path.into()).as_path());
     let starts_with_key = || {
         let mut start = Vec::new();
-        File::open(&file).and_then(|file| file.take(SNIFF).read_to_end(&mut start)).is_ok()
-            && holds_key(&start)
+        // What cannot be looked at now might be read a moment later.
+        File::open(&file).and_then(|file| file.take(SNIFF).read_to_end(&mut start)).is_err()
+            || holds_key(&start)
     };
     by_name(path) || (file.symlink_metadata().is_ok_and(|meta| meta.is_file()) && starts_with_key())
 }

@@ -8,6 +8,7 @@ use std::{fs, io};
 
 use boxlink::public_url;
 use boxlink_protocol::git::quoted;
+use boxlink_protocol::os;
 use boxlink_protocol::sync::IndexEntry;
 
 use super::git::{Git, feed};
@@ -47,12 +48,12 @@ impl Source {
         let [objects, shallow, exclude, hash] = facts.lines().collect::<Vec<_>>()[..] else {
             return Err(io::Error::other("git is too old"));
         };
-        let read = |path| fs::read(git.folder().join(path)).ok();
+        let read = |path| os::if_present(fs::read(git.folder().join(path)));
         Ok(Self {
-            head: git.maybe(&["rev-parse", "--quiet", "--verify", "HEAD^{commit}"]),
+            head: git.commit("HEAD")?,
             objects: quoted(&git.folder().join(objects).canonicalize()?.to_string_lossy()),
-            shallow: read(shallow),
-            exclude: read(exclude).unwrap_or_default(),
+            shallow: read(shallow)?,
+            exclude: os::without_bom(&read(exclude)?.unwrap_or_default()).into(),
             hash: hash.into(),
             git,
         })
@@ -100,7 +101,7 @@ impl Source {
                 &format!("+refs/heads/*:refs/remotes/{name}/*"),
             );
         }
-        let kept = self.git.maybe(&["config", "--null", "--get-regexp", KEPT_SETTINGS]).unwrap_or_default();
+        let kept = self.git.ask(&["config", "--null", "--get-regexp", KEPT_SETTINGS])?.unwrap_or_default();
         for (key, value) in kept
             .split('\0')
             .filter_map(|entry| entry.split_once('\n'))

@@ -11,10 +11,12 @@ use crate::daemon::{blocking, sync};
 /// Prints a commit that neither a remote nor the host has.
 const OWN_COMMIT: &str = "rev-list -1 --all --not --remotes --glob=refs/boxlink/*";
 
-/// Prints each repository in the working folder that has changes that were not pushed.
+/// Prints each repository in the working folder that has changes that were not pushed, or cannot say.
 const UNPUSHED_CLONES: &str = r#"for git in .git */.git */*/.git; do (
     [ -e "$git" ] && cd "./${git%.git}" || exit 0
-    [ -z "$(git rev-list -1 --all --not --remotes --tags; git status --porcelain)" ] || pwd
+    command -v git >/dev/null || exit 0
+    git() { command git -c safe.directory='*' "$@"; }
+    found=$(git rev-list -1 --all --not --remotes --tags && git status --porcelain) && [ -z "$found" ] || pwd
 ) done"#;
 
 /// How many paths are named.

@@ -1,14 +1,63 @@
-//! Judges the refs of a push, with the commits that have landed on the host as the evidence.
+//! Judges a fetch or a push at either door, with the commits that have landed on the host as the evidence.
 
 use boxlink::{Repository, Result};
 
-use super::push::{Commands, Update};
-use super::{Kind, Need, Standing};
-use crate::daemon::approvals::Ask;
-use crate::daemon::blocking;
-use crate::daemon::boxes::Managed;
-use crate::daemon::workspace::git::feed;
-use crate::daemon::workspace::{Ready, landing, ready};
+use super::approvals::{Ask, Caller, authorise, refuse, rule};
+use super::boxes::Managed;
+use super::policy::push::{Arriving, Commands, Update};
+use super::policy::{Door, Kind, Need, Standing};
+use super::share::Claim;
+use super::workspace::git::feed;
+use super::workspace::{Ready, landing, ready};
+
+/// How many times its length the start of a push takes, once it is read, judged and described.
+const EXPANSION: usize = 16;
+
+pub fn fetching(repository: &Repository) -> Ask {
+    Ask::new("git.fetch", format!("fetch {repository}")).needing([Need::new(Kind::Read, Some(repository))])
+}
+
+/// git shows a refusal best before it has sent anything. A push that may be tried is logged once it is judged.
+pub async fn may_try(sandbox: &Managed, repository: &Repository, door: Door) -> Result<()> {
+    let ask = Ask::new("git.push", format!("push to {repository}"))
+        .needing([Need::new(Kind::PushOwn, Some(repository))]);
+    match rule(sandbox, &ask, door) {
+        Ok(_) => Ok(()),
+        Err(_) => authorise(sandbox, &ask, door, None).await,
+    }
+}
+
+/// A push, from its first byte to its verdict.
+pub struct Push<'a> {
+    sandbox: &'a Managed,
+    start: Arriving,
+    claim: Claim<'a>,
+}
+
+impl<'a> Push<'a> {
+    pub fn new(sandbox: &'a Managed) -> Self {
+        Self { sandbox, start: Arriving::default(), claim: sandbox.share.claim() }
+    }
+
+    /// Returns the commands once they are complete.
+    pub fn add(&mut self, piece: &[u8]) -> Result<Option<Commands>> {
+        self.claim.add(EXPANSION * piece.len()).map_err(|error| refuse(self.sandbox, "git.push", error))?;
+        self.start.add(piece).map_err(|error| refuse(self.sandbox, "git.push", error))
+    }
+
+    /// Returns all that has been read, once it may go on.
+    pub async fn authorise(
+        self,
+        commands: &Commands,
+        repository: &Repository,
+        door: Door,
+        caller: &Caller,
+    ) -> Result<bytes::Bytes> {
+        let standing = self.sandbox.standing(&self.sandbox.settings_or_refusal()?);
+        let ask = ask_for(self.sandbox, &standing, repository, commands).await?;
+        authorise(self.sandbox, &ask, door, Some(caller)).await.map(|()| self.start.bytes.freeze())
+    }
+}
 
 /// The files that say what CI runs, with the project's secrets.
 const CI_DEFINITIONS: [&str; 12] = [
@@ -69,9 +118,7 @@ fn judge(update: &Update, evidence: &Evidence, relation: &Relation<'_>) -> Vec<(
 
 fn examine(workspace: &Ready, published: &str, update: &Update) -> Evidence {
     let git = &workspace.mirror;
-    let commit = |id: &Option<String>| {
-        git.maybe(&["rev-parse", "--quiet", "--verify", &format!("{}^{{commit}}", id.as_ref()?)])
-    };
+    let commit = |id: &Option<String>| git.commit(id.as_ref()?).ok()?;
     let (Some(new), old) = (commit(&update.new), commit(&update.old)) else { return Evidence::default() };
     let log = |revisions: String, more: &[&str]| {
         let words = [&["log", "--stdin", "--no-show-signature", "--format=%h %<(70,trunc)%s"], more].concat();
@@ -130,7 +177,7 @@ fn describe(update: &Update, evidence: &Evidence) -> Vec<String> {
 }
 
 /// What a push needs, and how to show it.
-pub async fn ask_for(
+async fn ask_for(
     sandbox: &Managed,
     standing: &Standing,
     repository: &Repository,
@@ -154,21 +201,24 @@ pub async fn ask_for(
         let _ = landing::fetch(sandbox, &sandbox.linked().await?).await;
     }
     let updates = commands.updates.clone();
-    let evidence: Vec<Evidence> = blocking(move || {
-        let published = workspace.as_ref().zip(origin).and_then(|(workspace, origin)| {
-            workspace.project.maybe(&[
-                "for-each-ref",
-                "--format=^%(objectname)",
-                &format!("refs/remotes/{}/", origin.name),
-            ])
-        });
-        let published = published.filter(|refs| !refs.is_empty()).map(|refs| refs + "\n").unwrap_or_default();
-        let examined = |(index, update)| {
-            Some(examine(workspace.as_ref().filter(|_| index < MAX_EXAMINED)?, &published, update))
-        };
-        Ok(updates.iter().enumerate().map(|update| examined(update).unwrap_or_default()).collect())
-    })
-    .await?;
+    let evidence: Vec<Evidence> = sandbox
+        .share
+        .job(move || {
+            let published = workspace.as_ref().zip(origin).and_then(|(workspace, origin)| {
+                workspace.project.maybe(&[
+                    "for-each-ref",
+                    "--format=^%(objectname)",
+                    &format!("refs/remotes/{}/", origin.name),
+                ])
+            });
+            let published =
+                published.filter(|refs| !refs.is_empty()).map(|refs| refs + "\n").unwrap_or_default();
+            let examined = |(index, update)| {
+                Some(examine(workspace.as_ref().filter(|_| index < MAX_EXAMINED)?, &published, update))
+            };
+            Ok(updates.iter().enumerate().map(|update| examined(update).unwrap_or_default()).collect())
+        })
+        .await?;
 
     let names: Vec<_> =
         commands.updates.iter().map(|update| update.name.trim_start_matches("refs/heads/")).collect();

@@ -1,0 +1,81 @@
+//! A box as a git remote of the project, with refs of its own there.
+
+use std::io;
+
+use boxlink::BoxName;
+use boxlink_protocol::handshake::Token;
+
+use super::git::{Git, feed};
+
+/// Objects stay packed, so that they take no more room than they took to arrive.
+pub const FETCH: [&str; 10] = [
+    "-c",
+    "fetch.unpackLimit=1",
+    "-c",
+    "fetch.pruneTags=false",
+    "fetch",
+    "--quiet",
+    "--prune",
+    "--no-tags",
+    "--no-recurse-submodules",
+    "--no-write-fetch-head",
+];
+
+fn refspec(name: &BoxName) -> String {
+    format!("+refs/heads/*:{}", name.tracking_ref("*"))
+}
+
+/// Brings the remote's refs up to date with the mirror.
+pub fn publish(project: &Git, mirror: &Git, name: &BoxName) -> io::Result<()> {
+    let (mirror, refspec) = (mirror.folder().to_string_lossy(), refspec(name));
+    project
+        .bytes(&[&["-c", "protocol.file.allow=always"], FETCH.as_slice(), &[&mirror, &refspec]].concat())
+        .map(drop)
+}
+
+/// Adds the box as a remote. `upload_pack` is the command with which a plain `git fetch` reaches it.
+pub fn add(project: &Git, mirror: &Git, name: &BoxName, upload_pack: &str) -> io::Result<()> {
+    // What an earlier box of this name left must not be pruned by this one.
+    let (own, aside) = (
+        name.tracking_ref(""),
+        format!("refs/remotes/{}.{:.6}/", name.remote(), Token::random().to_string()),
+    );
+    let moves = project
+        .refs(&name.tracking_ref(""))?
+        .into_iter()
+        .map(|(old, id)| format!("create {} {id}\ndelete {old}\n", old.replacen(&own, &aside, 1)));
+    feed(project.command(&["update-ref", "--stdin"]), moves.collect::<String>().as_bytes(), &[0])?;
+    let (url, refspec) = (mirror.folder().to_string_lossy(), refspec(name));
+    let settings = [
+        ("url", &*url),
+        ("fetch", &refspec),
+        ("tagOpt", "--no-tags"),
+        ("uploadpack", upload_pack),
+        ("pushurl", "/dev/null"),
+    ];
+    for (key, value) in settings {
+        project.bytes(&["config", "--replace-all", &format!("remote.{}.{key}", name.remote()), value])?;
+    }
+    publish(project, mirror, name)
+}
+
+/// Removes the remote, and returns its refs that stay because no other ref holds their commits.
+pub fn remove(project: &Git, name: &BoxName) -> io::Result<Vec<String>> {
+    let section = format!("remote.{}", name.remote());
+    if project.ask(&["config", "--local", "--get-all", &format!("{section}.url")])?.is_some() {
+        project.bytes(&["config", "--remove-section", &section])?;
+    }
+    let mut kept = Vec::new();
+    for (reference, id) in project.refs(&name.tracking_ref(""))? {
+        let others = format!("--exclude={}*", super::project::BOX_REMOTES);
+        if project
+            .text(&["rev-list", "-1", &id, "--not", "--branches", "--tags", &others, "--remotes"])?
+            .is_empty()
+        {
+            project.bytes(&["update-ref", "-d", &reference])?;
+        } else {
+            kept.push(reference.trim_start_matches("refs/remotes/").into());
+        }
+    }
+    Ok(kept)
+}

@@ -1,0 +1,51 @@
+//! Keeps a tree that never ends from filling a disk.
+
+use std::os::fd::OwnedFd;
+
+use nix::sys::statvfs::fstatvfs;
+
+use super::Error;
+
+/// What a copy leaves free: this much, or on a small disk this share of it.
+const RESERVE: u64 = 1 << 30;
+const RESERVE_SHARE: u64 = 20;
+
+/// The same for the number of files.
+const RESERVED_FILES: u64 = 100_000;
+
+/// A smaller copy is never refused, so that a disk that is nearly full can still be used.
+const CHECK_EVERY: u64 = 8 << 20;
+
+/// The disks that a copy writes to.
+#[derive(Debug, Default)]
+pub struct Room {
+    disks: Vec<OwnedFd>,
+    unchecked: u64,
+}
+
+impl Room {
+    pub fn watch(&mut self, on_disk: OwnedFd) {
+        self.disks.push(on_disk);
+    }
+
+    /// Notes that `bytes` are about to be written.
+    pub fn take(&mut self, bytes: u64) -> Result<(), Error> {
+        self.unchecked = self.unchecked.saturating_add(bytes);
+        if self.unchecked < CHECK_EVERY {
+            return Ok(());
+        }
+        self.unchecked = 0;
+        if self.disks.iter().any(is_nearly_full) { Err(Error::NoRoom) } else { Ok(()) }
+    }
+}
+
+/// What cannot say how large it is, such as a pipe, is never full.
+#[allow(clippy::useless_conversion, reason = "the counts are narrower on macOS")]
+fn is_nearly_full(on_disk: &OwnedFd) -> bool {
+    let is_low = |free: u64, all: u64, reserve: u64| free < reserve.min(all / RESERVE_SHARE);
+    fstatvfs(on_disk).is_ok_and(|disk| {
+        let reserved_blocks = RESERVE / u64::from(disk.fragment_size()).max(1);
+        is_low(disk.blocks_available().into(), disk.blocks().into(), reserved_blocks)
+            || is_low(disk.files_available().into(), disk.files().into(), RESERVED_FILES)
+    })
+}

@@ -1,0 +1,240 @@
+//! Each operation, under a kill at a random moment, on a full disk, and short of descriptors.
+//!
+//! Whatever happens, success means that the work was done, and trying again works. `FAULT_ROUNDS` asks for more.
+
+use std::time::Instant;
+
+use boxlink_tests::{Host, SmallDisk};
+
+/// A project of some files, and the functions that the operations' scripts use.
+const PROJECT: &str = "git config --global user.name T; git config --global user.email t@example.test
+    git init -qb main p; cd p; seq 3000 | split -l 20 -a3; seq 200000 >large; git add .; git commit -qm one";
+
+const SUM: &str = "sum() { \"$@\" sh -ec 'ls -A | grep -vx .git | cksum; cat x* large | cksum'; }; ";
+
+/// Scripts, which run in the project.
+struct Operation {
+    prepare: &'static str,
+    /// The arguments of `boxlink`.
+    action: &'static str,
+    done: &'static str,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Process {
+    Client,
+    Daemon,
+    Guest,
+}
+
+struct Trial<'a> {
+    host: Host,
+    operation: &'a Operation,
+}
+
+impl Trial<'_> {
+    fn in_project(script: &str) -> String {
+        format!("{SUM}set -o pipefail; cd p; {script}")
+    }
+
+    fn action(&self) -> String {
+        Self::in_project(&format!("exec boxlink {}", self.operation.action))
+    }
+
+    fn prepare(&self) {
+        self.host.ok(&Self::in_project(&format!("boxlink daemon start; {}", self.operation.prepare)));
+    }
+
+    /// The guest's two processes, if the box runs.
+    fn guests(&self) -> String {
+        let init = r#"init=$(grep -oP '"child-pid": \K\d+' ../boxlink/state/boxes/b/sandbox.json)"#;
+        self.host
+            .run(&format!("{init}; grep -q boxlink-guest /proc/$init/cmdline; echo $init $(pgrep -P $init)"))
+            .stdout
+    }
+
+    fn judge(&self, succeeded: bool, fault: impl std::fmt::Debug) {
+        let (host, done) = (&self.host, Self::in_project(self.operation.done));
+        println!("{fault:?}: succeeded is {succeeded}");
+        // What the daemon had begun for a client that is gone may still be under way.
+        if !succeeded {
+            host.until(&format!("({done}) || ({})", self.action()));
+        }
+        host.ok(&done);
+        assert_eq!(host.ok("boxlink ls >/dev/null; boxlink config list >/dev/null; boxlink log >/dev/null; boxlink approvals grants >/dev/null
+            grep -v 'No space left\\|Too many open' ../boxlink/state/daemon.log || :"), "");
+        host.until("! find .. -name '.boxlink-*' -o -name '.tmp*' -o -name 'tmp_*' -o -name '*.lock' ! -name daemon.lock | grep .");
+    }
+
+    fn kill(&self, victim: Process, random: &mut fastrand::Rng, takes: std::time::Duration) {
+        self.prepare();
+        let (daemon, guests) = (self.host.daemon(), self.guests());
+        let mut client = self.host.start(&format!("{} >/dev/null 2>&1", self.action()));
+        let delay = takes.mul_f64(random.f64());
+        std::thread::sleep(delay);
+        let victims = match victim {
+            Process::Client => client.0.id().to_string(),
+            Process::Daemon => daemon.to_string(),
+            Process::Guest if guests.is_empty() => self.guests(),
+            Process::Guest => guests,
+        };
+        for pid in victims.split_whitespace() {
+            let _ = nix::sys::signal::kill(
+                nix::unistd::Pid::from_raw(pid.parse().unwrap()),
+                nix::sys::signal::SIGKILL,
+            );
+        }
+        let succeeded = client.wait() == Some(0);
+        // A call that overlaps the death fails, and that is not the call on trial.
+        self.host.until("boxlink ls; ! boxlink ls | grep -q '^b ' || X b true");
+        self.judge(succeeded, (victim, delay));
+    }
+
+    fn fill(&self, disk: &SmallDisk, free_blocks: u64) {
+        self.prepare();
+        disk.fill(free_blocks);
+        let ran = self.host.run(&self.action());
+        disk.make_room();
+        self.judge(ran.code == Some(0), (free_blocks, ran.stderr));
+    }
+
+    fn starve(&self, process: Process, spare: u32) {
+        self.prepare();
+        let pid = if process == Process::Daemon { self.host.daemon().to_string() } else { self.guests() };
+        let Some(pid) = pid.split(' ').next_back().filter(|pid| !pid.is_empty()) else { return };
+        let limit = |limit: &str| self.host.run(&format!("prlimit --pid {pid} --nofile={limit}:")).code;
+        assert_eq!(limit(&format!("$(($(ls /proc/{pid}/fd | wc -l) + {spare}))")), Some(0));
+        let ran = self.host.run(&self.action());
+        limit("1024");
+        self.judge(ran.code == Some(0), (process, spare, ran.stderr));
+    }
+}
+
+fn withstands(operation: &Operation) {
+    let disk = SmallDisk::new(64);
+    let trial = Trial { host: Host::in_folder(disk.path()), operation };
+    trial.host.ok(PROJECT);
+    trial.prepare();
+    let start = Instant::now();
+    trial.host.ok(&trial.action());
+    let (takes, mut random) = (start.elapsed(), fastrand::Rng::with_seed(1));
+    trial.judge(true, "no fault");
+    for _ in 0..std::env::var("FAULT_ROUNDS").map_or(2, |rounds| rounds.parse().unwrap()) {
+        for victim in [Process::Client, Process::Daemon, Process::Guest] {
+            trial.kill(victim, &mut random, takes);
+        }
+        trial.fill(&disk, (1 << random.u8(..11)) - 1);
+        trial.starve(Process::Daemon, random.u32(1..16));
+        trial.starve(Process::Guest, random.u32(..8));
+    }
+    let root = trial.host.root().display();
+    trial.host.ok("boxlink rm -f b; boxlink daemon stop; [ -z \"$(git -C p remote)\" ]");
+    trial
+        .host
+        .until(&format!("! grep -sl '{root}/[b]oxlink/state' /proc/[0-9]*/cmdline /proc/[0-9]*/mountinfo"));
+    assert_eq!(trial.host.ok("find .. -type s; ls -A ../boxlink/state/boxes"), "");
+}
+
+const SAME: &str = "[ \"$(sum X b)\" = \"$(sum env)\" ]";
+
+#[test]
+fn making_a_box() {
+    withstands(&Operation {
+        prepare: "boxlink rm -f b",
+        action: "up b --ssh-agent sign",
+        done: "boxlink ls | grep -q sign && X b git diff --quiet HEAD && git fetch -q boxlink-b && [ \"$(sum X b)\" = \"$(sum env)\" ]",
+    });
+}
+
+#[test]
+fn removing_a_box() {
+    withstands(&Operation {
+        prepare: "boxlink up b --ssh-agent sign",
+        action: "rm -f b",
+        done: "[ -z \"$(git remote; ls ../../boxlink/state/boxes; grep sign ../../boxlink/config.toml)\" ]",
+    });
+}
+
+#[test]
+fn running_a_command() {
+    withstands(&Operation {
+        prepare: "boxlink up b; X b rm -f copy",
+        action: "exec -i b sh -c 'cat >copy' <large",
+        done: "X b cmp copy large",
+    });
+}
+
+#[test]
+fn copying_in() {
+    withstands(&Operation {
+        prepare: "boxlink up b; X b sh -c 'rm x* large'",
+        action: "cp x* large b:",
+        done: SAME,
+    });
+}
+
+#[test]
+fn copying_out() {
+    withstands(&Operation {
+        prepare: "boxlink up b; rm x* large",
+        action: "cp 'b:x*' b:large .",
+        done: SAME,
+    });
+}
+
+#[test]
+fn downloading() {
+    withstands(&Operation {
+        prepare: "boxlink up b; X b sh -c 'sed -i \"1s/$/./\" x* large; rm $(ls x* | head -2); echo new >xz$(date +%s%N)'",
+        action: "download b -y",
+        done: SAME,
+    });
+}
+
+#[test]
+fn uploading() {
+    withstands(&Operation {
+        prepare: "boxlink up b; sed -i '1s/$/./' x* large; rm $(ls x* | head -2); echo new >xz$(date +%s%N)",
+        action: "upload b -y",
+        done: SAME,
+    });
+}
+
+#[test]
+fn undoing_a_download() {
+    withstands(&Operation {
+        prepare: "boxlink up b; X b sh -c 'sed -i \"1s/$/./\" x* large'; boxlink download b -y",
+        action: "download b --undo",
+        done: "git diff --quiet",
+    });
+}
+
+#[test]
+fn landing_commits() {
+    withstands(&Operation {
+        prepare: "boxlink up b; X b sh -c 'head -c 300K /dev/urandom >new; git add new; git commit -qm new'",
+        action: "git land b",
+        done: "git fsck --no-dangling && [ $(git rev-parse boxlink/b) = $(X b git rev-parse HEAD) ]",
+    });
+}
+
+#[test]
+fn a_tar_stream_that_stops_between_two_files_is_not_taken_for_whole() {
+    let host = Host::with_box();
+    host.ok("echo one >one; echo two >two; tar cf both.tar one two");
+    host.fails("head -c 1024 both.tar | boxlink cp - b:", 1, "before its end marker");
+}
+
+#[test]
+fn a_name_that_a_killed_copy_left_behind_goes_when_the_file_is_next_replaced() {
+    let host = Host::with_box();
+    host.ok("mkdir d; echo old >d/file; X b sh -c 'echo new >file'");
+    let _tracer = host.start(&format!(
+        "exec strace -fp {} -o /dev/null -e trace=renameat,renameat2 -e inject=renameat,renameat2:signal=KILL 2>traced",
+        host.daemon()
+    ));
+    host.until("grep attached traced");
+    host.fails("boxlink cp b:file d", 125, "outcome unknown");
+    host.ok("grep old d/file; ls d/.boxlink-*");
+    host.until("boxlink cp b:file d; [ $(ls -A d) = file ]");
+}
