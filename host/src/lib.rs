@@ -25,10 +25,14 @@ mod agents;
 pub mod approvals;
 pub mod audit;
 mod boxes;
+#[doc(hidden)]
+pub mod bubblewrap;
 mod checkout;
 mod client;
 mod error;
 mod forward;
+#[doc(hidden)]
+pub mod guest_binary;
 mod home;
 #[doc(hidden)]
 pub mod rpc;

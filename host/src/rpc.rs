@@ -133,6 +133,23 @@ pub enum Call {
         caller: Surroundings,
     },
     Box(Selector, BoxCall),
+    Health,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Health {
+    pub pid: u32,
+    pub boxes: Vec<BoxHealth>,
+    /// The boxes whose records the daemon could not load.
+    pub unreadable: Vec<BoxName>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct BoxHealth {
+    pub info: crate::BoxInfo,
+    pub tools: Vec<crate::ToolStatus>,
+    /// How many keys it sees, if it has the agent.
+    pub agent_keys: Option<std::result::Result<usize, String>>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

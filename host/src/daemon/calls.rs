@@ -62,6 +62,7 @@ async fn dispatch(registry: &Registry, peer: &mut Peer) -> Result<()> {
             let scope = scope.map(|selector| registry.find(&selector)).transpose()?;
             peer.to.send(access::store_key(registry, scope.as_deref(), &name, &secret, &caller).await).await;
         }
+        Call::Health => peer.to.send(Ok(super::health::report(registry).await)).await,
         Call::Trust(host) => peer.to.send(transport::trust(&host)).await,
         Call::Box(selector, call) => dispatch_to_box(registry, &selector, call, peer).await?,
     }

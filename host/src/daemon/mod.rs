@@ -15,7 +15,7 @@ mod exposure;
 mod forward;
 mod git_ssh;
 mod github_app;
-mod guest_binary;
+mod health;
 mod host_access;
 mod known_hosts;
 mod peer;
@@ -36,7 +36,7 @@ use std::io::Write;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use boxlink::audit::Entry;
-use boxlink::{Error, Home, Result};
+use boxlink::{Error, Home, Result, guest_binary};
 use boxlink_protocol::os;
 use tokio::net::UnixListener;
 use tokio::signal::unix::{SignalKind, signal};

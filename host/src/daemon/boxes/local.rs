@@ -153,7 +153,7 @@ pub fn start(
         let shell = if Path::new("/bin/bash").exists() { "/bin/bash" } else { "/bin/sh" };
         let mut command = Command::new(program);
         command.env_clear().env("LANG", "C.UTF-8").stdin(Stdio::null()).stdout(Stdio::null()).stderr(output);
-        command.args(["--unshare-user", "--unshare-all", "--cap-drop", "ALL", "--new-session", "--as-pid-1"]);
+        command.args(boxlink::bubblewrap::ISOLATION);
         command.args(["--uid", UID, "--gid", UID, "--hostname", name.as_str(), "--chdir", "/workspace"]);
         let mut bwrap = Bubblewrap { command, descriptors: Vec::new() };
         bwrap.system(name, shell)?;
