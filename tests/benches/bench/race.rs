@@ -126,8 +126,7 @@ impl<'a> Race<'a> {
             (name.to_owned(), times[times.len() * percentile / 100])
         });
         let (_, ours) = figures.next().unwrap();
-        let others: Vec<_> =
-            figures.map(|(name, time)| (name.into(), time, time.div_duration_f64(ours))).collect();
+        let others: Vec<_> = figures.map(|(name, time)| (name, time, time.div_duration_f64(ours))).collect();
         let best = |names: &[&str]| {
             let named = others.iter().filter(|(name, ..): &&(String, _, f64)| names.contains(&name.as_str()));
             named.map(|(name, _, ratio)| (name.clone(), *ratio)).min_by(|a, b| a.1.total_cmp(&b.1)).unwrap()
