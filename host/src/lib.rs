@@ -29,6 +29,7 @@ mod boxes;
 pub mod bubblewrap;
 mod checkout;
 mod client;
+mod doctor;
 mod error;
 mod forward;
 #[doc(hidden)]
@@ -54,6 +55,7 @@ pub use self::client::{
     Child, Client, Command, Controller, Copy, DaemonStatus, Output, Progress, Sandbox, Stdio, Streams,
     Transient,
 };
+pub use self::doctor::{Check, Verdict};
 pub use self::error::{Error, ErrorKind, Result, UnknownHost};
 pub use self::forward::{Forward, ForwardStatus};
 pub use self::home::Home;

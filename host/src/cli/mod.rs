@@ -3,9 +3,11 @@
 mod access;
 mod approvals;
 mod boxes;
+mod completions;
 mod config;
 mod cp;
 mod daemon;
+mod doctor;
 mod exec;
 mod exposure;
 mod foreground;
@@ -88,6 +90,12 @@ pub enum Cli {
     /// Start, stop or ask after the daemon
     #[command(subcommand)]
     Daemon(daemon::Daemon),
+    /// Check what boxlink needs of this machine, and each box, and say how to mend what is wrong
+    Doctor(doctor::Doctor),
+    /// Print a script that lets a shell complete boxlink's commands and flags
+    Completions(completions::Completions),
+    #[command(hide = true)]
+    ManPages(completions::ManPages),
 }
 
 impl Cli {
@@ -123,6 +131,9 @@ impl Cli {
             Self::Config(command) => command.run(client),
             Self::Log(command) => command.run(client),
             Self::Daemon(command) => command.run(client),
+            Self::Doctor(command) => command.run(client),
+            Self::Completions(command) => command.run(),
+            Self::ManPages(command) => command.run(),
         }
     }
 }

@@ -13,7 +13,7 @@ use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
 use super::{Client, Connection};
-use crate::rpc::Call;
+use crate::rpc::{Call, Health};
 use crate::{Error, Result};
 
 const STOP_PATIENCE: Duration = Duration::from_secs(15);
@@ -74,6 +74,13 @@ impl Client {
         self.dial()?.map(|socket| Connection::open(socket, Call::Status, &[])?.receive()).transpose()
     }
 
+    /// What the daemon knows of its boxes, if it is running.
+    pub(crate) fn health(&self, patience: Duration) -> Result<Option<Health>> {
+        let Some(socket) = self.dial()? else { return Ok(None) };
+        socket.set_read_timeout(Some(patience)).map_err(Error::cannot("talk to the daemon"))?;
+        Connection::open(socket, Call::Health, &[])?.receive().map(Some)
+    }
+
     /// Stops the daemon, of whatever release, and says whether one was running. Boxes keep running.
     pub fn stop_daemon(&self) -> Result<bool> {
         let Some(pid) = self.daemon_pid() else { return Ok(false) };
@@ -91,7 +98,7 @@ impl Client {
     }
 
     /// The pid in the lock file means something only while the lock is held.
-    fn daemon_pid(&self) -> Option<Pid> {
+    pub(crate) fn daemon_pid(&self) -> Option<Pid> {
         let mut file = File::open(self.home.lock_file()).ok()?;
         file.try_lock_shared().err()?;
         let mut text = String::new();

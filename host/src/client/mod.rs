@@ -13,7 +13,7 @@ mod stdio;
 mod sync;
 
 use std::env;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 pub use self::agent::AgentBox;
 pub use self::approvals::Watch;
@@ -53,6 +53,10 @@ impl Client {
     #[must_use]
     pub fn program(self, program: impl Into<PathBuf>) -> Self {
         Self { program: program.into(), ..self }
+    }
+
+    pub(crate) fn program_path(&self) -> &Path {
+        &self.program
     }
 
     /// Where the settings, state and log are.

@@ -11,6 +11,7 @@ mod copy;
 mod copy_hostile;
 mod daemon;
 mod detached;
+mod doctor;
 mod download;
 mod exec;
 mod forward;
