@@ -2,19 +2,37 @@
 
 BUILD := cc:build-essential
 RUN := bwrap:bubblewrap git:git ssh-agent:openssh-client
-TEST := $(RUN) apt-ftparchive:apt-utils cpio:cpio curl:curl debootstrap:debootstrap gh:gh git-lfs:git-lfs \
+DIST := dpkg-shlibdeps:dpkg-dev readelf:binutils
+TRY := fish:fish man:man-db systemd-analyze:systemd zsh:zsh
+CROSS := aarch64-linux-gnu-gcc:gcc-aarch64-linux-gnu /usr/aarch64-linux-gnu/lib/libc.a:libc6-dev-arm64-cross
+TEST := $(RUN) $(DIST) $(TRY) \
+	apt-ftparchive:apt-utils cpio:cpio curl:curl debootstrap:debootstrap gh:gh git-lfs:git-lfs \
 	ip:iproute2 openssl:openssl pgrep:procps podman:podman \
-	readelf:binutils rsync:rsync runc:runc socat:socat sshd:openssh-server /usr/bin/python3:python3
+	rsync:rsync runc:runc socat:socat sshd:openssh-server /usr/bin/python3:python3
 
-.PHONY: run build test interop bench
+TARGET := $(or $(CARGO_TARGET_DIR),target)
+
+.PHONY: run build dist check-install cross test interop bench
 
 run: build
 	@scripts/install-packages $(RUN)
-	@scripts/tour target/release
+	@scripts/tour $(TARGET)/release
 
 build:
 	@scripts/install-packages $(BUILD)
 	scripts/build-release
+
+dist: build
+	@scripts/install-packages $(DIST)
+	scripts/dist $(TARGET)/release $(TARGET)/dist
+
+check-install: dist
+	@scripts/install-packages $(RUN) $(TRY)
+	scripts/check-install $(TARGET)/dist
+
+cross:
+	@scripts/install-packages $(BUILD) $(RUN) $(DIST) $(CROSS)
+	scripts/cross
 
 test:
 	@scripts/install-packages $(BUILD) $(TEST)

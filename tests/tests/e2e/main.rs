@@ -16,6 +16,7 @@ mod download;
 mod exec;
 mod forward;
 mod guest;
+mod install;
 mod library;
 mod resumption;
 mod settings;
