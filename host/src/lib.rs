@@ -25,10 +25,15 @@ mod agents;
 pub mod approvals;
 pub mod audit;
 mod boxes;
+#[doc(hidden)]
+pub mod bubblewrap;
 mod checkout;
 mod client;
+mod doctor;
 mod error;
 mod forward;
+#[doc(hidden)]
+pub mod guest_binary;
 mod home;
 #[doc(hidden)]
 pub mod rpc;
@@ -50,6 +55,7 @@ pub use self::client::{
     Child, Client, Command, Controller, Copy, DaemonStatus, Output, Progress, Sandbox, Stdio, Streams,
     Transient,
 };
+pub use self::doctor::{Check, Verdict};
 pub use self::error::{Error, ErrorKind, Result, UnknownHost};
 pub use self::forward::{Forward, ForwardStatus};
 pub use self::home::Home;
