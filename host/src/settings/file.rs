@@ -1,14 +1,13 @@
 //! Reads and edits `config.toml`, keeping the user's comments and layout.
 
 use std::collections::BTreeMap;
-use std::os::unix::fs::PermissionsExt;
+use std::fs;
 use std::path::{Path, PathBuf};
-use std::{fs, io};
 
 use boxlink_protocol::os;
 use toml_edit::{Array, DocumentMut, Item, Table, TableLike};
 
-use super::{Key, Setting, Settings, Source};
+use super::{Key, Setting, Settings, Source, layout};
 use crate::{BoxName, Error, Home, Result};
 
 const FORMAT: i64 = 1;
@@ -25,6 +24,8 @@ type Slot = (Option<BoxName>, String);
 pub struct SettingsFile {
     path: PathBuf,
     document: DocumentMut,
+    /// Whether its lines end in CRLF on disk. The document's never do.
+    crlf: bool,
     values: BTreeMap<Slot, Vec<String>>,
 }
 
@@ -55,16 +56,6 @@ impl Leaf<'_> {
     }
 }
 
-/// A TOML value as the text that a user would have typed for it.
-pub fn items(value: &toml_edit::Value) -> Option<Vec<String>> {
-    let text = |value: &toml_edit::Value| match value {
-        toml_edit::Value::String(text) => Some(text.value().clone()),
-        toml_edit::Value::Array(_) | toml_edit::Value::InlineTable(_) => None,
-        other => Some(other.clone().decorated("", "").to_string()),
-    };
-    value.as_array().map_or_else(|| Some(vec![text(value)?]), |array| array.iter().map(text).collect())
-}
-
 impl SettingsFile {
     /// Reads the file and checks every value in it. A missing file is an empty one.
     pub fn load(home: &Home) -> Result<Self> {
@@ -76,17 +67,31 @@ impl SettingsFile {
     /// Reads the file for editing, so that a bad value in it can be put right.
     pub fn load_unchecked(home: &Home) -> Result<Self> {
         let path = home.settings_file();
-        let text = match fs::read_to_string(&path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => format!("{FORMAT_KEY} = {FORMAT}\n"),
-            other => other.map_err(Error::cannot(format_args!("read {}", path.display())))?,
+        let cannot = || Error::cannot(format!("read {}", path.display()));
+        let bytes = os::if_present(fs::read(&path)).map_err(cannot())?.unwrap_or_default();
+        let text = os::text_of(&bytes).map_err(cannot())?;
+        if let Err(error) = str::from_utf8(&bytes) {
+            let line = line_at(&bytes, error.valid_up_to());
+            return Err(mistake(&path, format_args!("line {line} is not UTF-8; save the file as UTF-8")));
+        }
+        let crlf = text.split_once('\n').is_some_and(|(first, _)| first.ends_with('\r'));
+        let text = text.replace("\r\n", "\n");
+        let parse = |text: &str| {
+            text.parse::<DocumentMut>().map_err(|error| {
+                let line = line_at(text.as_bytes(), error.span().map_or(0, |span| span.start));
+                mistake(&path, format_args!("line {line}: {}", error.message().trim()))
+            })
         };
-        let document = text.parse().map_err(|error: toml_edit::TomlError| {
-            let line = error
-                .span()
-                .map_or(0, |span| text.bytes().take(span.start).filter(|&byte| byte == b'\n').count());
-            mistake(&path, format_args!("line {}: {}", line + 1, error.message().trim()))
-        })?;
-        Ok(Self { path, document, values: BTreeMap::new() })
+        let document = parse(&text)?;
+        let formats: Vec<_> = (document.iter().filter(|(name, _)| name.eq_ignore_ascii_case(FORMAT_KEY)))
+            .map(|(_, format)| format.as_integer().or_else(|| format.as_str()?.trim().parse().ok()))
+            .collect();
+        let document = match formats[..] {
+            [] => parse(&layout::below_header(&text, &format!("{FORMAT_KEY} = {FORMAT}")))?,
+            [Some(FORMAT)] => document,
+            _ => return Err(mistake(&path, format_args!("this boxlink reads only format {FORMAT}"))),
+        };
+        Ok(Self { path, document, crlf, values: BTreeMap::new() })
     }
 
     fn leaves(&self) -> Vec<Leaf<'_>> {
@@ -100,17 +105,11 @@ impl SettingsFile {
         let mut take = |leaf: Leaf<'_>| {
             let (scope, name) = leaf.scoped();
             if scope.is_none() && name.eq_ignore_ascii_case(FORMAT_KEY) {
-                let known = leaf.item.as_integer() == Some(FORMAT);
-                return if known {
-                    Ok(())
-                } else {
-                    Err(Error::failed(format_args!("this boxlink reads only format {FORMAT}")))
-                };
+                return Ok(());
             }
             let key = Key::find(&name)?;
-            let texts = leaf.item.as_value().and_then(items);
-            let texts =
-                key.tidy(&texts.ok_or_else(|| Error::failed(format_args!("{name} cannot be a table")))?);
+            let texts = leaf.item.as_value().and_then(|value| key.items_of(value));
+            let texts = texts.ok_or_else(|| Error::failed(format_args!("{name} cannot be a table")))?;
             key.store(&mut Settings::default(), &texts)?;
             match values.insert((scope.map(BoxName::try_from).transpose()?, key.name), texts) {
                 Some(_) => Err(Error::failed(format_args!("{name} is set twice"))),
@@ -191,8 +190,11 @@ impl SettingsFile {
             let vacant = if inline { toml_edit::InlineTable::new().into() } else { Item::None };
             item = table.entry(name).or_insert(vacant);
         }
-        let mut value: toml_edit::Value =
-            if key.is_list() { Array::from_iter(items).into() } else { items.concat().into() };
+        let mut value: toml_edit::Value = match item.as_array() {
+            _ if !key.is_list() => items.concat().into(),
+            Some(old) => layout::relist(old, items).into(),
+            None => Array::from_iter(items).into(),
+        };
         if let Some(old) = item.as_value() {
             *value.decor_mut() = old.decor().clone();
         }
@@ -203,32 +205,22 @@ impl SettingsFile {
     /// Removes `key`, or with none every override of a box, and says whether anything was there.
     pub fn unset(&mut self, scope: Option<&BoxName>, key: Option<&str>) -> bool {
         let places = self.places(scope, key);
-        places.iter().for_each(|names| remove(self.document.as_table_mut(), names));
+        places.iter().for_each(|names| layout::remove(&mut self.document, names));
         !places.is_empty()
     }
 
     /// Replaces the file in one step.
     pub fn save(&self) -> Result<()> {
-        let mode = self.path.metadata().map_or(0o600, |meta| meta.permissions().mode());
-        let made = self.path.parent().map_or(Ok(()), fs::create_dir_all);
-        made.and_then(|()| os::replace_file(&self.path, self.document.to_string().as_bytes(), mode))
+        let text = self.document.to_string();
+        let text = if self.crlf { text.replace('\n', "\r\n") } else { text };
+        os::rewrite_file(&self.path, text.as_bytes(), 0o600)
             .map_err(Error::cannot(format_args!("write {}", self.path.display())))
     }
 }
 
-/// Removes a value, and the tables that held nothing else and carry no comment.
-fn remove(table: &mut dyn TableLike, names: &[String]) {
-    let Some((name, below)) = names.split_first() else { return };
-    let Some(item) = table.get_mut(name) else { return };
-    let comment = item.as_table().and_then(|table| table.decor().prefix()?.as_str());
-    let commented = comment.is_some_and(|text| text.contains('#'));
-    let keep = item.as_table_like_mut().is_some_and(|inner| {
-        remove(inner, below);
-        commented || !inner.is_empty()
-    });
-    if !keep {
-        table.remove(name);
-    }
+/// The number of the line that holds the byte at `offset`.
+fn line_at(text: &[u8], offset: usize) -> usize {
+    1 + text.iter().take(offset).filter(|&&byte| byte == b'\n').count()
 }
 
 fn mistake(path: &Path, what: impl std::fmt::Display) -> Error {

@@ -1,5 +1,7 @@
 //! Finds a key by its name, and turns its text into settings.
 
+use boxlink_protocol::os;
+
 use super::credentials::named_server;
 use super::table::{ROWS, Row, Store, each};
 use super::values::path;
@@ -67,10 +69,26 @@ impl Key {
         if self.is_list() { Value::List(items) } else { Value::One(items.into_iter().next()) }
     }
 
-    /// Trims the items, and splits those of a list at commas.
-    pub(super) fn tidy(&self, items: &[String]) -> Vec<String> {
-        let pieces = items.iter().flat_map(|item| item.split(|c| c == ',' && self.is_list())).map(str::trim);
+    /// Trims `text`, and for a list splits it at commas.
+    fn pieces(&self, text: &str) -> Vec<String> {
+        let pieces = text.split(|c| c == ',' && self.is_list()).map(str::trim);
         pieces.filter(|piece| !piece.is_empty() || !self.is_list()).map(Into::into).collect()
+    }
+
+    /// A TOML value as the items that a user would have typed for it, unless it is nested.
+    pub(super) fn items_of(&self, value: &toml_edit::Value) -> Option<Vec<String>> {
+        let text = |value: &toml_edit::Value| match value {
+            toml_edit::Value::String(text) => Some(text.value().clone()),
+            toml_edit::Value::Array(_) | toml_edit::Value::InlineTable(_) => None,
+            other => Some(other.clone().decorated("", "").to_string()),
+        };
+        let Some(array) = value.as_array() else { return Some(self.pieces(&text(value)?)) };
+        // A path may hold a comma, so an array's item is split only into pieces that can each stand alone.
+        let items = |text: String| match self.pieces(&text) {
+            pieces if self.store(&mut Settings::default(), &pieces).is_ok() => pieces,
+            _ => vec![text.trim().into()],
+        };
+        array.iter().map(|item| text(item).map(items)).collect::<Option<Vec<_>>>().map(|all| all.concat())
     }
 
     pub(super) fn store(&self, settings: &mut Settings, items: &[String]) -> Result<()> {
@@ -93,12 +111,11 @@ impl Key {
     /// Turns what was typed after `config set` into what is stored, and checks it.
     pub(crate) fn prepare(&self, typed: &[String]) -> Result<Vec<String>> {
         let as_array = |text: &String| text.parse::<toml_edit::Value>().ok().filter(|value| value.is_array());
-        let typed = match typed {
-            [text] if self.is_list() => as_array(text).and_then(|value| super::file::items(&value)),
+        let mut items = match typed {
+            [text] if self.is_list() => as_array(text).and_then(|value| self.items_of(&value)),
             _ => None,
         }
-        .unwrap_or_else(|| typed.to_vec());
-        let mut items = self.tidy(&typed);
+        .unwrap_or_else(|| typed.iter().flat_map(|text| self.pieces(text)).collect());
         if self.name == "ssh.keys" {
             items.iter_mut().for_each(|item| *item = key_in_file(item).unwrap_or_else(|| item.clone()));
         }
@@ -109,6 +126,6 @@ impl Key {
 /// The fingerprint of the key whose file is `name`. Only ever the `.pub` half is read.
 fn key_in_file(name: &str) -> Option<String> {
     let public = format!("{}.pub", name.strip_suffix(".pub").unwrap_or(name));
-    let line = std::fs::read_to_string(path(&public).unwrap_or(public.into())).ok()?;
-    line.trim_start_matches('\u{feff}').parse::<KeyFingerprint>().ok().map(|key| key.to_string())
+    let line = os::read_text(path(&public).unwrap_or(public.into())).ok()?;
+    line.parse::<KeyFingerprint>().ok().map(|key| key.to_string())
 }

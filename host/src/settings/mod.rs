@@ -3,6 +3,7 @@
 mod credentials;
 mod file;
 mod keys;
+mod layout;
 mod network;
 mod table;
 mod values;

@@ -97,7 +97,11 @@ impl FromStr for NetRule {
         }
         let rule = match text.strip_prefix('*') {
             Some(rest) if rest.is_empty() || rest.starts_with(['.', ':']) => {
-                SshHost::split(&format!("x{rest}")).map(|(name, port)| Self::Wildcard(name[1..].into(), port))
+                SshHost::split(&format!("x{rest}")).and_then(|(name, port)| match &name[1..] {
+                    // With no domain after it, the dot is trimmed, and the rule would admit every host.
+                    "" | "." if rest.starts_with('.') => Err("the domain is missing".into()),
+                    suffix => Ok(Self::Wildcard(suffix.into(), port)),
+                })
             }
             _ => SshHost::split(text).map(|(name, port)| Self::Exact(name, port)),
         };

@@ -1,10 +1,10 @@
 //! Reading and replacing files, and saying what went wrong.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, Write};
 use std::os::fd::{AsFd, AsRawFd};
-use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::path::{Path, PathBuf};
 
 use bytes::BytesMut;
 use nix::errno::Errno;
@@ -14,6 +14,9 @@ use nix::sys::stat::{FileStat, SFlag};
 use super::Stage;
 
 const BYTE_ORDER_MARK: &str = "\u{feff}";
+
+/// As many as Linux follows.
+const MAX_LINKS: usize = 40;
 
 /// An error's text as a shell would print it, without Rust's "(os error 2)".
 pub fn reason(error: &io::Error) -> String {
@@ -40,9 +43,26 @@ pub fn without_bom(bytes: &[u8]) -> &[u8] {
     bytes.strip_prefix(BYTE_ORDER_MARK.as_bytes()).unwrap_or(bytes)
 }
 
-/// A file that a person saved, without that mark.
+/// The text of a file that a person saved, without that mark. UTF-16 would read as noise, so it is refused.
+pub fn text_of(bytes: &[u8]) -> io::Result<String> {
+    match bytes {
+        [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => {
+            Err(io::Error::new(io::ErrorKind::InvalidData, "it is in UTF-16; save it as UTF-8"))
+        }
+        _ => Ok(String::from_utf8_lossy(without_bom(bytes)).into_owned()),
+    }
+}
+
+/// The same, from the file's path.
 pub fn read_text(path: impl AsRef<Path>) -> io::Result<String> {
-    fs::read(path).map(|bytes| String::from_utf8_lossy(without_bom(&bytes)).into_owned())
+    text_of(&fs::read(path)?)
+}
+
+/// A key's file as ssh wants it: without the carriage returns, spaces and blank lines that pasting adds.
+pub fn read_key(path: impl AsRef<Path>) -> io::Result<String> {
+    let text = read_text(path)?;
+    let lines = text.split(['\r', '\n']).map(str::trim).filter(|line| !line.is_empty());
+    Ok(lines.flat_map(|line| [line, "\n"]).collect())
 }
 
 /// Appends up to `most` bytes from `fd` to `buffer`, without zeroing the space first.
@@ -74,6 +94,19 @@ pub fn replace_file(path: &Path, content: &[u8], mode: u32) -> io::Result<()> {
     staged.file.set_permissions(Permissions::from_mode(mode))?;
     staged.file.sync_data()?;
     staged.commit(name)
+}
+
+/// Replaces a file that is someone else's, keeping its mode and any link to it, even one that dangles.
+///
+/// A new file gets `new_mode`, and new folders are open to whoever can read that.
+pub fn rewrite_file(path: &Path, content: &[u8], new_mode: u32) -> io::Result<()> {
+    let follow = |link: &PathBuf| Some(link.parent()?.join(link.read_link().ok()?));
+    let path = std::iter::successors(Some(path.into()), follow).take(MAX_LINKS).last().unwrap_or_default();
+    if let Some(folder) = path.parent() {
+        DirBuilder::new().recursive(true).mode(new_mode | (new_mode & 0o444) >> 2).create(folder)?;
+    }
+    let mode = if_present(path.metadata())?.map_or(new_mode, |meta| meta.permissions().mode() & 0o7777);
+    replace_file(&path, content, mode)
 }
 
 /// Whether `stat` is of a file, a folder, a link or something else.
