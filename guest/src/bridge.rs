@@ -13,11 +13,11 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use boxlink_protocol::descriptor::enlarge_pipe;
+use boxlink_protocol::digest::copy_hashed;
 use boxlink_protocol::frame::MAX_PAYLOAD;
 use boxlink_protocol::handshake::BRIDGE_READY;
 use boxlink_protocol::message::tools::Digest;
 use boxlink_protocol::os;
-use boxlink_tools_layer::pins::copy_hashed;
 use clap::Args;
 
 use crate::folder;

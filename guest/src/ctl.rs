@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufReader, Write};
+use std::ops::ControlFlow;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
@@ -109,7 +110,7 @@ fn ask(call: &Call, with_input: bool) -> io::Result<u8> {
     if with_input {
         feed(host.try_clone()?.into());
     }
-    answers(host, |_| Ok(()))
+    Answers::new(host)?.status()
 }
 
 pub fn dial(call: &Call) -> io::Result<UnixStream> {
@@ -118,15 +119,35 @@ pub fn dial(call: &Call) -> io::Result<UnixStream> {
     host.write_all(&codec::encode(call)?).map(|()| host)
 }
 
-/// Shows what the host says, and returns the status to exit with.
-pub fn answers(host: UnixStream, mut take: impl FnMut(Piece) -> io::Result<()>) -> io::Result<u8> {
-    let (mut host, mut stdout) = (BufReader::new(host), raw_stdout()?);
-    loop {
-        match codec::read_blocking(&mut host)? {
-            Answer::Stdout(bytes) => stdout.write_all(&bytes.0)?,
-            Answer::Stderr(bytes) => io::stderr().write_all(&bytes.0)?,
-            Answer::Piece(piece) => take(piece)?,
-            Answer::Exit(status) => return Ok(status),
+/// What the host says in answer to a call.
+pub struct Answers {
+    host: BufReader<UnixStream>,
+    stdout: File,
+}
+
+impl Answers {
+    pub fn new(host: UnixStream) -> io::Result<Self> {
+        Ok(Self { host: BufReader::new(host), stdout: raw_stdout()? })
+    }
+
+    /// Shows what the host says, up to the next piece of a copy or the status to exit with.
+    pub fn piece(&mut self) -> io::Result<ControlFlow<u8, Piece>> {
+        loop {
+            match codec::read_blocking(&mut self.host)? {
+                Answer::Stdout(bytes) => self.stdout.write_all(&bytes.0)?,
+                Answer::Stderr(bytes) => io::stderr().write_all(&bytes.0)?,
+                Answer::Piece(piece) => return Ok(ControlFlow::Continue(piece)),
+                Answer::Exit(status) => return Ok(ControlFlow::Break(status)),
+            }
+        }
+    }
+
+    /// Shows all the rest, and returns the status to exit with.
+    pub fn status(mut self) -> io::Result<u8> {
+        loop {
+            if let ControlFlow::Break(status) = self.piece()? {
+                return Ok(status);
+            }
         }
     }
 }

@@ -1,11 +1,14 @@
 //! The guest's own folder: the agent socket, installed tools and their ledger.
 
 use std::fs::{self, DirBuilder, File};
+use std::os::fd::AsFd;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::{env, io};
 
-use nix::unistd::geteuid;
+use boxlink_protocol::digest::copy_hashed;
+use boxlink_protocol::os;
+use nix::unistd::{geteuid, symlinkat};
 
 /// The variable that tells commands where the folder is, and the sockets in it.
 pub const VARIABLE: &str = "BOXLINK_GUEST";
@@ -14,6 +17,9 @@ pub const CONTROL_SOCKET: &str = "control.sock";
 
 /// How many guests can share a machine and a user without being given a folder each.
 const MAX_NEIGHBOURS: usize = 64;
+
+/// The longest path that a socket's address can hold.
+const MAX_SOCKET_PATH: usize = 107;
 
 /// A folder that this guest alone uses for as long as it runs.
 #[derive(Debug)]
@@ -24,8 +30,11 @@ pub struct Folder {
 
 fn usual_places() -> impl Iterator<Item = PathBuf> {
     let in_home = env::var_os("HOME").map(|home| Path::new(&home).join(".local/state/boxlink-guest"));
-    let scratch = ["/tmp", "/dev/shm"].map(|parent| format!("{parent}/boxlink-{}", geteuid()).into());
-    [PathBuf::from("/var/lib/boxlink")].into_iter().chain(in_home).chain(scratch)
+    [PathBuf::from("/var/lib/boxlink")].into_iter().chain(in_home).chain(scratch_places())
+}
+
+fn scratch_places() -> [PathBuf; 2] {
+    ["/tmp", "/dev/shm"].map(|parent| format!("{parent}/boxlink-{}", geteuid()).into())
 }
 
 /// Its `bin` goes first on PATH, so a folder that someone else prepared in /tmp will not do.
@@ -79,6 +88,22 @@ impl Folder {
 
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    /// A path to the agent's socket that ssh can connect to: a link, if the socket's own is too long.
+    pub fn agent_socket(&self) -> io::Result<PathBuf> {
+        let socket = self.path.join(AGENT_SOCKET);
+        if socket.as_os_str().len() <= MAX_SOCKET_PATH {
+            return Ok(socket);
+        }
+        // Named for the folder, so that it is the same at each start and differs from a neighbour's.
+        let digest = copy_hashed(socket.as_os_str().as_encoded_bytes(), io::sink())?.to_string();
+        let name = format!("agent-{digest:.32}.sock");
+        let place = scratch_places().into_iter().find(|place| make_own(place).is_ok());
+        let place = place.ok_or_else(|| io::Error::other("neither /tmp nor /dev/shm can be written to"))?;
+        let folder = File::open(&place)?;
+        os::place(folder.as_fd(), name.as_ref(), |name| symlinkat(&socket, &folder, name))?;
+        Ok(place.join(name))
     }
 
     pub fn bin(&self) -> PathBuf {

@@ -3,18 +3,19 @@
 use std::ffi::OsString;
 use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
+use std::ops::ControlFlow::{self, Break, Continue};
+use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use boxlink_protocol::codec;
 use boxlink_protocol::message::control::Call;
-use boxlink_protocol::os::OsBytes;
-use boxlink_protocol::os::about;
+use boxlink_protocol::os::{OsBytes, Stage, about};
 use boxlink_protocol::parcel::{self, Landing, Piece};
-use tempfile::NamedTempFile;
+use nix::sys::stat::{Mode, umask};
 
-use crate::ctl;
+use crate::ctl::{self, Answers};
 
 fn on_host(word: &OsString) -> Option<OsBytes> {
     word.as_bytes().strip_prefix(b"host:").map(|path| OsBytes(path.into()))
@@ -35,7 +36,7 @@ pub fn copy(mut words: Vec<OsString>) -> io::Result<u8> {
     match parcel::pack(&sources, |path| File::open(path), |piece| host.write_all(&codec::encode(&piece)?)) {
         // The host may have stopped reading in order to say why.
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error),
-        _ => ctl::answers(host, |_| Ok(())),
+        _ => Answers::new(host)?.status(),
     }
 }
 
@@ -49,32 +50,46 @@ fn new_folder() -> io::Result<PathBuf> {
 fn get(paths: Vec<OsBytes>, destination: Option<OsString>) -> io::Result<u8> {
     let sources = paths.len();
     let mut landing = destination.map(|path| Landing::new(path.into(), sources));
-    let mut open: Option<(NamedTempFile, PathBuf)> = None;
-    ctl::answers(ctl::dial(&Call::Get { paths })?, |piece| {
-        if let (Piece::Data(data), Some((file, _))) = (&piece, &mut open) {
-            return file.write_all(&data.0);
-        }
-        if let Some((file, place)) = open.take() {
-            file.persist(&place).map_err(|error| about(&place)(error.error))?;
-        }
+    let mut host = Answers::new(ctl::dial(&Call::Get { paths })?)?;
+    let mut next = host.piece()?;
+    loop {
+        let piece = match next {
+            Continue(piece) => piece,
+            Break(status) => return Ok(status),
+        };
         let landing = match &mut landing {
             Some(landing) => landing,
             none => none.insert(Landing::new(new_folder()?, sources)),
         };
-        match piece {
-            Piece::Folder(path) => fs::create_dir_all(landing.place(&path)).map_err(about(path.as_path())),
-            Piece::File { path, executable } => {
-                let place = std::path::absolute(landing.place(&path))?;
-                let (folder, mode) = (
-                    place.parent().unwrap_or(&place),
-                    Permissions::from_mode(parcel::mode(executable).into()),
-                );
-                let staged = fs::create_dir_all(folder)
-                    .and_then(|()| tempfile::Builder::new().permissions(mode).tempfile_in(folder));
-                open = Some((staged.map_err(about(&place))?, place));
-                Ok(())
+        next = match piece {
+            Piece::Folder(path) => {
+                fs::create_dir_all(landing.place(&path)).map_err(about(path.as_path()))?;
+                host.piece()?
             }
-            Piece::Data(_) | Piece::End => Ok(()),
+            Piece::File { path, executable } => {
+                receive_file(&mut host, &std::path::absolute(landing.place(&path))?, executable)?
+            }
+            Piece::Data(_) | Piece::End => host.piece()?,
+        };
+    }
+}
+
+/// Returns what follows the file's data. The file appears only if that is a piece, which shows that it is whole.
+fn receive_file(host: &mut Answers, place: &Path, executable: bool) -> io::Result<ControlFlow<u8, Piece>> {
+    let (folder, name) = place.parent().zip(place.file_name()).ok_or(io::ErrorKind::IsADirectory)?;
+    let folder = fs::create_dir_all(folder).and_then(|()| File::open(folder)).map_err(about(place))?;
+    let mut staged = Stage::default().create(folder.as_fd()).map_err(about(place))?;
+    // The mask can be read only by setting it, and no other thread makes files.
+    let mask = umask(Mode::empty());
+    umask(mask);
+    let mode = Permissions::from_mode(u32::from(parcel::mode(executable)) & !mask.bits());
+    // Some file systems have no modes.
+    let _ = staged.file.set_permissions(mode);
+    loop {
+        match host.piece()? {
+            Continue(Piece::Data(data)) => staged.file.write_all(&data.0).map_err(about(place))?,
+            next @ Continue(_) => return staged.commit(name).map(|()| next).map_err(about(place)),
+            ended => return Ok(ended),
         }
-    })
+    }
 }

@@ -61,6 +61,9 @@ pub fn project_of(folder: &Path) -> &Path {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Surroundings {
     pub folder: Option<PathBuf>,
+    /// The top of the git project there, escaped, if that is not UTF-8 and so cannot be stored.
+    #[serde(default)]
+    pub misnamed_project: Option<String>,
     /// Only those that say where programs and their servers are. They are stored, so none is a secret.
     pub variables: BTreeMap<String, String>,
 }
@@ -96,8 +99,13 @@ impl Surroundings {
             .map(|name| (name, env::var(name).ok()))
             .into_iter()
             .chain([(AGENT_VARIABLE, agent)]);
+        let here = env::current_dir().ok();
+        let (top, is_text) = (here.as_deref().map(project_of), |path: &&Path| path.to_str().is_some());
         Self {
-            folder: env::current_dir().ok().filter(|folder| folder.to_str().is_some()),
+            folder: here.as_deref().filter(is_text).or(top.filter(is_text)).map(Into::into),
+            misnamed_project: top
+                .filter(|top| !is_text(top) && top.join(".git").exists())
+                .map(|top| format!("{top:?}")),
             variables: set.filter_map(|(name, value)| Some((name.into(), value?))).collect(),
         }
     }

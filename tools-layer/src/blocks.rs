@@ -1,14 +1,13 @@
 //! Keeps a marked block in a file of /etc/ssh, and leaves every other byte of the file alone.
 
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::{fs, io};
 
 use boxlink_protocol::message::tools::State;
-use boxlink_protocol::os;
+use boxlink_protocol::os::{self, if_present};
 
 use crate::ledger::Ledger;
-use crate::{Outcome, Site, cannot, if_present, off};
+use crate::{Outcome, Site, cannot, off};
 
 pub const KNOWN_HOSTS: &str = "/etc/ssh/ssh_known_hosts";
 pub const SSH_CONFIG: &str = "/etc/ssh/ssh_config";
@@ -19,7 +18,7 @@ const END: &str = "# END boxlink";
 /// `text` without our block. A marker that has lost its partner is the user's line now.
 fn without_block(text: &[u8]) -> Vec<u8> {
     let mut lines: Vec<_> = text.split_inclusive(|&byte| byte == b'\n').collect();
-    let is = |line: &[u8], marker: &str| line.trim_ascii() == marker.as_bytes();
+    let is = |line: &[u8], marker: &str| os::without_bom(line).trim_ascii() == marker.as_bytes();
     let end = lines.iter().position(|line| is(line, END));
     if let Some((begin, end)) =
         end.and_then(|end| lines[..end].iter().rposition(|line| is(line, BEGIN)).zip(Some(end)))
@@ -34,10 +33,7 @@ fn read(site: &Site, file: &str) -> io::Result<Option<Vec<u8>>> {
 }
 
 fn write(site: &Site, file: &str, text: &[u8]) -> io::Result<()> {
-    let path = site.on_disk(file);
-    let mode = path.metadata().map_or(0o644, |meta| meta.permissions().mode());
-    let made = path.parent().map_or(Ok(()), fs::create_dir_all);
-    made.and_then(|()| os::replace_file(&path, text, mode)).map_err(cannot("write", file.as_ref()))
+    os::rewrite_file(&site.on_disk(file), text, 0o644).map_err(cannot("write", file.as_ref()))
 }
 
 pub fn ensure(site: &Site, ledger: &mut Ledger, file: &str, lines: &str) -> Outcome {
@@ -54,8 +50,12 @@ pub fn ensure(site: &Site, ledger: &mut Ledger, file: &str, lines: &str) -> Outc
 }
 
 pub fn remove(site: &Site, ledger: &mut Ledger, file: &str) -> Outcome {
-    // A file that this guest cannot read is not one that it wrote to.
-    let old = read(site, file).unwrap_or_default().unwrap_or_default();
+    let is_ours = ledger.made_for_blocks.contains(Path::new(file));
+    let old = match read(site, file) {
+        // A file that this guest may not read is not one that it wrote to.
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied && !is_ours => return off(),
+        other => other?.unwrap_or_default(),
+    };
     let new = without_block(&old);
     if new != old {
         write(site, file, &new)?;

@@ -2,15 +2,16 @@
 
 use std::fs::{self, File, Permissions};
 use std::io;
+use std::os::fd::AsFd;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::PathBuf;
 
+use boxlink_protocol::digest::copy_hashed;
 use boxlink_protocol::message::tools::{Digest, State};
-use tempfile::NamedTempFile;
+use boxlink_protocol::os::{Stage, if_present};
 
 use crate::ledger::{Gh, Ledger};
-use crate::pins::copy_hashed;
-use crate::{Outcome, Outside, Site, cannot, if_present, off};
+use crate::{Outcome, Outside, Site, cannot, off};
 
 /// For shells that reset `PATH`, and for processes that boxlink did not start.
 const LINK: &str = "/usr/local/bin/gh";
@@ -46,19 +47,21 @@ fn is_intact(site: &Site, digest: &str) -> io::Result<bool> {
 fn install(site: &Site, ledger: &mut Ledger, archive: Digest, outside: &mut dyn Outside) -> io::Result<()> {
     let (path, folder) = (site.on_disk(binary(site)), site.on_disk(site.folder.join("bin")));
     let (promised, bytes) = outside.fetch_gh()?;
+    let folder =
+        fs::create_dir_all(&folder).and_then(|()| File::open(&folder)).map_err(cannot("write", &path))?;
     let stage = || {
-        fs::create_dir_all(&folder)?;
-        let mut staged = NamedTempFile::new_in(&folder)?;
-        if copy_hashed(bytes, &mut staged)? != promised {
+        let staged = Stage::default().create(folder.as_fd())?;
+        if copy_hashed(bytes, &staged.file)? != promised {
             return Err(io::Error::other("what arrived does not match its digest"));
         }
-        staged.as_file().set_permissions(Permissions::from_mode(0o755))?;
+        staged.file.set_permissions(Permissions::from_mode(0o755))?;
         Ok(staged)
     };
     let staged = stage().map_err(cannot("write", &path))?;
     ledger.gh = Some(Gh { archive: archive.to_string(), binary: promised.to_string() });
     ledger.save()?;
-    staged.into_temp_path().persist(&path).map_err(|error| cannot("write", &path)(error.error))
+    // It is closed before it gets its name, since a file that is open for writing cannot be run.
+    staged.into_temporary().and_then(|closed| closed.rename_to("gh".as_ref())).map_err(cannot("write", &path))
 }
 
 pub fn remove(site: &Site, ledger: &mut Ledger) -> Outcome {

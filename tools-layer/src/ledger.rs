@@ -8,7 +8,7 @@ use boxlink_protocol::message::tools::Tool;
 use boxlink_protocol::os;
 use serde::{Deserialize, Serialize};
 
-use crate::{Site, cannot, if_present};
+use crate::{Site, cannot};
 
 const FORMAT: u32 = 1;
 
@@ -21,6 +21,8 @@ pub struct Ledger {
     pub gh: Option<Gh>,
     /// The tools that a package manager installed for us.
     pub packaged: BTreeSet<Tool>,
+    /// Those of them whose installation has begun and has not been seen to end.
+    pub unfinished: BTreeSet<Tool>,
     /// Every Debian package that came with them.
     pub debs: BTreeSet<String>,
     /// The files and folders that were made to hold marked blocks.
@@ -37,7 +39,7 @@ pub struct Gh {
 impl Ledger {
     pub fn open(site: &Site) -> io::Result<Self> {
         let file = site.on_disk(site.folder.join("tools.json"));
-        let read = || match if_present(fs::read(&file))?
+        let read = || match os::if_present(fs::read(&file))?
             .map(|bytes| serde_json::from_slice(&bytes))
             .transpose()?
         {

@@ -75,6 +75,7 @@ pub fn plan(desired: &[Want]) -> Vec<Step<'_>> {
 
 /// Carries out the [`plan`]. A step that fails does not stop the others.
 pub fn reconcile(site: &Site, desired: &[Want], outside: &mut dyn Outside) -> Vec<Status> {
+    packages::clear_scratch(site);
     let mut report: Vec<_> = plan(desired)
         .into_iter()
         .map(|step| {
@@ -123,13 +124,5 @@ fn off() -> Outcome {
 fn cannot<'a>(verb: &'a str, path: &'a Path) -> impl Fn(io::Error) -> io::Error + 'a {
     move |error| {
         io::Error::new(error.kind(), format!("cannot {verb} {}: {}", path.display(), os::reason(&error)))
-    }
-}
-
-/// Treats a file that is not there as no error.
-fn if_present<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
-    match outcome {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        other => other.map(Some),
     }
 }

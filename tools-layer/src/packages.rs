@@ -8,6 +8,9 @@ use boxlink_protocol::message::tools::{State, Tool};
 use crate::ledger::Ledger;
 use crate::{Outcome, Outside, Site, blocks, cannot, off};
 
+/// Package lists and downloads go here, in the guest's folder, so that they leave no trace.
+const SCRATCH: &str = "apt-scratch";
+
 #[derive(Debug, Clone, Copy)]
 pub struct Package {
     tool: Tool,
@@ -43,12 +46,16 @@ fn manager(site: &Site, package: Package) -> io::Result<Manager> {
 
 pub fn ensure(site: &Site, ledger: &mut Ledger, package: Package, outside: &mut dyn Outside) -> Outcome {
     let program = package.tool.name();
-    if site.find(program).is_none() {
+    // The program appears when its package is unpacked, which is before it works.
+    if site.find(program).is_none() || ledger.unfinished.contains(&package.tool) {
         match manager(site, package)? {
-            Manager::Apt => apt_install(site, ledger, package, outside)?,
+            Manager::Apt => {
+                let installed = apt_install(site, ledger, package, outside);
+                clear_scratch(site);
+                installed?;
+            }
             Manager::Apk => {
-                ledger.packaged.insert(package.tool);
-                ledger.save()?;
+                begin(ledger, package)?;
                 outside.run(&[
                     "apk",
                     "add",
@@ -59,11 +66,25 @@ pub fn ensure(site: &Site, ledger: &mut Ledger, package: Package, outside: &mut 
                 ])?;
             }
         }
+        ledger.unfinished.remove(&package.tool);
+        ledger.save()?;
     }
     let path =
         site.find(program).ok_or_else(|| io::Error::other(format!("{program} is still not on PATH")))?;
     let state = if ledger.packaged.contains(&package.tool) { State::Installed } else { State::Present };
     Ok((state, path.display().to_string()))
+}
+
+fn begin(ledger: &mut Ledger, package: Package) -> io::Result<()> {
+    ledger.packaged.insert(package.tool);
+    ledger.unfinished.insert(package.tool);
+    ledger.save()
+}
+
+/// Removes what apt downloaded, even for a guest that was killed.
+pub fn clear_scratch(site: &Site) {
+    // What cannot be removed costs only space.
+    let _ = fs::remove_dir_all(site.on_disk(site.folder.join(SCRATCH)));
 }
 
 pub fn remove(site: &Site, ledger: &mut Ledger, package: Package, outside: &mut dyn Outside) -> Outcome {
@@ -75,6 +96,7 @@ pub fn remove(site: &Site, ledger: &mut Ledger, package: Package, outside: &mut 
         Manager::Apk if outside.run(&["apk", "info", "--installed", &package.virtual_name()]).is_err() => {}
         Manager::Apk => drop(outside.run(&["apk", "del", "--no-network", &package.virtual_name()])?),
     }
+    ledger.unfinished.remove(&package.tool);
     ledger.save()?;
     match site.find(package.tool.name()) {
         Some(_) => Ok((State::Present, "kept, because other packages have come to need it".into())),
@@ -93,12 +115,14 @@ fn apt_install(
     package: Package,
     outside: &mut dyn Outside,
 ) -> io::Result<()> {
-    // Package lists and downloads go to a folder of our own, so that they leave no trace.
-    let scratch = tempfile::Builder::new().prefix("apt").tempdir_in(site.on_disk(&site.folder))?;
-    for folder in ["lists/partial", "archives/partial"] {
-        fs::create_dir_all(scratch.path().join(folder))?;
+    let interrupted = !ledger.unfinished.is_empty();
+    if interrupted {
+        apt_recover(ledger, outside);
     }
-    let in_box = site.folder.join(scratch.path().file_name().unwrap_or_default());
+    let in_box = site.folder.join(SCRATCH);
+    for folder in ["lists/partial", "archives/partial"] {
+        fs::create_dir_all(site.on_disk(in_box.join(folder)))?;
+    }
     let (lists, cache) =
         (format!("Dir::State::Lists={}/lists", in_box.display()), format!("Dir::Cache={}", in_box.display()));
     let mut apt = |words: &[&str]| {
@@ -116,18 +140,30 @@ fn apt_install(
     };
     // One dead source does not matter if another has the package.
     let updated = apt(&["update"]);
-    let install = ["install", "--yes", "--no-install-recommends", "--no-remove", package.name];
+    let mut install = vec!["install", "--yes", "--no-install-recommends", "--no-remove", package.name];
+    install.extend(interrupted.then_some("--fix-broken"));
     let plan =
         apt(&[&install[..], &["--simulate"]].concat()).map_err(|error| updated.err().unwrap_or(error))?;
     // An upgrade shows the old version in brackets. That package was the image's, and stays.
     let added = simulated(&plan, "Inst ").filter(|(_, rest)| !rest.starts_with('['));
     ledger.debs.extend(added.map(|(name, _)| name.to_owned()));
-    ledger.packaged.insert(package.tool);
-    ledger.save()?;
+    begin(ledger, package)?;
     apt(&install).map(drop)
 }
 
+/// Finishes what an interrupted run had unpacked. What this cannot mend is for apt to mend or report.
+fn apt_recover(ledger: &Ledger, outside: &mut dyn Outside) {
+    let _ = outside.run(&["dpkg", "--configure", "-a"]);
+    // apt may not have recorded which packages came only as dependencies, and removal goes by that.
+    let dependencies =
+        ledger.debs.iter().map(String::as_str).filter(|name| ![SSH.name, GIT.name].contains(name));
+    let _ = outside.run(&["apt-mark", "auto"].into_iter().chain(dependencies).collect::<Vec<_>>());
+}
+
 fn apt_remove(ledger: &mut Ledger, package: Package, outside: &mut dyn Outside) -> io::Result<()> {
+    if ledger.unfinished.contains(&package.tool) {
+        apt_recover(ledger, outside);
+    }
     // This fails if the package is gone already, and its dependencies are still to be removed then.
     let _ = outside.run(&["apt-mark", "auto", package.name]);
     let options = [

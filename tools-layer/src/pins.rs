@@ -1,6 +1,5 @@
 //! What boxlink trusts without asking anyone: a gh release and the forges' host keys.
 
-pub use boxlink_protocol::digest::copy_hashed;
 use boxlink_protocol::message::tools::Digest;
 
 /// The release of gh that boxes get.

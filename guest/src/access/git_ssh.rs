@@ -1,15 +1,15 @@
 //! git's ssh command. It relays a forge's git service through the host, and is real ssh for anything else.
 
 use std::ffi::OsString;
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::net::TcpStream;
 use std::os::unix::process::CommandExt;
 use std::{env, fs};
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use boxlink_protocol::message::control::Call;
 use boxlink_protocol::os::reason;
 
+use super::connect;
 use super::files::FORGES;
 use crate::ctl;
 
@@ -42,31 +42,12 @@ pub fn run() -> u8 {
 /// Joins stdin and stdout to `host` through the proxy port, as ssh's `ProxyCommand`.
 pub fn tunnel(host: &str, port: u16) -> io::Result<()> {
     let proxy = env::var("https_proxy").map_err(|_| io::Error::other("https_proxy is not set"))?;
-    let (login, address) = proxy
-        .trim_start_matches("http://")
-        .rsplit_once('@')
-        .unwrap_or(("", proxy.trim_start_matches("http://")));
+    let target = if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") };
+    let (address, request) = connect::request(&proxy, &target);
     let mut socket = TcpStream::connect(address.parse::<std::net::SocketAddr>().map_err(io::Error::other)?)?;
-    let (host, login) =
-        (if host.contains(':') { format!("[{host}]") } else { host.into() }, BASE64_STANDARD.encode(login));
     socket.set_nodelay(true)?;
-    socket.write_all(
-        format!("CONNECT {host}:{port} HTTP/1.1\r\nProxy-Authorization: Basic {login}\r\n\r\n").as_bytes(),
-    )?;
-    let (mut answer, mut byte) = (Vec::new(), [0]);
-    while !answer.ends_with(b"\r\n\r\n") {
-        socket.read_exact(&mut byte)?;
-        answer.extend(byte);
-    }
-    let answer = String::from_utf8_lossy(&answer);
-    if let Some(why) = answer
-        .lines()
-        .next()
-        .and_then(|line| line.strip_prefix("HTTP/1.1 "))
-        .filter(|status| !status.starts_with("200"))
-    {
-        return Err(io::Error::other(why.split_once(": ").map_or(why, |(_, why)| why).to_owned()));
-    }
+    socket.write_all(request.as_bytes())?;
+    connect::granted(&socket)?;
     ctl::feed(socket.try_clone()?.into());
     crate::bridge::copy(socket, ctl::raw_stdout()?)
 }

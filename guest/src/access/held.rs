@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use boxlink_protocol::message::access::Held;
-use boxlink_protocol::os::replace_file;
+use boxlink_protocol::os::{if_present, replace_file};
 
 const FOLDER: &str = "held";
 const KEY: &str = "key";
@@ -24,8 +24,12 @@ pub fn gh_folder(guest: &Path) -> Option<PathBuf> {
 
 /// What ssh is to be told, if the box holds a key.
 pub fn ssh_options(guest: &Path) -> Vec<String> {
-    let option = |(name, file)| format!("-o{name}=\"{}\"", guest.join(FOLDER).join(file).display());
-    let options = [("IdentityFile", KEY), ("GlobalKnownHostsFile", KNOWN_HOSTS)].map(option);
+    let folder = guest.join(FOLDER).to_string_lossy().replace('\\', r"\\").replace('"', "\\\"");
+    let options = [
+        // ssh expands `%` in this one alone.
+        format!("-oIdentityFile=\"{}/{KEY}\"", folder.replace('%', "%%")),
+        format!("-oGlobalKnownHostsFile=\"{folder}/{KNOWN_HOSTS}\""),
+    ];
     if guest.join(FOLDER).join(KEY).exists() { options.into() } else { Vec::new() }
 }
 
@@ -59,7 +63,8 @@ pub fn write(guest: &Path, held: &Held) -> io::Result<()> {
             vec![(KEY, key.clone()), (KNOWN_HOSTS, known_hosts.clone()), (GIT_CONFIG, git)]
         }
     };
-    for old in fs::read_dir(&folder).into_iter().flatten().flatten() {
+    for old in if_present(fs::read_dir(&folder))?.into_iter().flatten() {
+        let old = old?;
         if files.iter().all(|(name, _)| old.file_name() != *name) {
             fs::remove_file(old.path()).or_else(|_| fs::remove_dir_all(old.path()))?;
         }

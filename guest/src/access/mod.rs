@@ -1,6 +1,7 @@
 //! How programs in the box use the host's access: the proxy port, the sockets, and the files that point at them.
 
 mod caller;
+mod connect;
 mod doors;
 mod files;
 pub mod git_ssh;
@@ -40,7 +41,14 @@ impl Access {
     pub fn announce(&self, folder: &Folder, environment: &mut Environment) {
         let at = |name| folder.path().join(name);
         environment.set(folder::VARIABLE, folder.path());
-        environment.set("SSH_AUTH_SOCK", at(folder::AGENT_SOCKET));
+        let agent = folder.agent_socket().unwrap_or_else(|error| {
+            crate::warn(format_args!(
+                "SSH_AUTH_SOCK is too long for ssh ({}); use a shorter --dir",
+                reason(&error)
+            ));
+            at(folder::AGENT_SOCKET)
+        });
+        environment.set("SSH_AUTH_SOCK", agent);
         environment.set("GIT_CONFIG_SYSTEM", at(files::GIT_CONFIG));
         // npm overrides git's own setting unless this is set. The folder is on PATH.
         environment.set("GIT_SSH_COMMAND", git_ssh::NAME);

@@ -11,12 +11,11 @@ use boxlink_protocol::handshake::Token;
 use boxlink_protocol::http::{Head, refusal};
 use boxlink_protocol::message::GuestRequest;
 use boxlink_protocol::{os, tcp};
-use percent_encoding::percent_decode_str;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 
 use super::caller::Caller;
-use super::network;
+use super::{connect, network};
 use crate::exec::Environment;
 use crate::server::Guest;
 
@@ -102,22 +101,17 @@ async fn serve(guest: Arc<Guest>, mut client: TcpStream, login: Option<String>) 
 
 /// The connection, and what the client is still to be told.
 async fn dial(target: &str) -> io::Result<(TcpStream, &'static [u8])> {
-    let connect = async |address: &str| {
+    let reach = async |address: &str| {
         let split = address.rsplit_once(':').and_then(|(host, port)| Some((host, port.parse().ok()?)));
         let (host, port) = split.unwrap_or((address, 80));
         network::connect(host, port).await
     };
     let Some(proxy) = network::own_proxy() else {
-        return Ok((connect(target).await?, b"HTTP/1.1 200 OK\r\n\r\n"));
+        return Ok((reach(target).await?, b"HTTP/1.1 200 OK\r\n\r\n"));
     };
-    let proxy = proxy.trim_start_matches("http://").trim_end_matches('/');
-    let (login, address) = proxy.rsplit_once('@').unwrap_or(("", proxy));
-    let login = BASE64_STANDARD.encode(percent_decode_str(login).collect::<Vec<_>>());
-    let login = if login.is_empty() { login } else { format!("Proxy-Authorization: Basic {login}\r\n") };
-    let mut server = connect(address).await?;
-    server
-        .write_all(format!("CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n{login}\r\n").as_bytes())
-        .await?;
+    let (address, request) = connect::request(&proxy, target);
+    let mut server = reach(address).await?;
+    server.write_all(request.as_bytes()).await?;
     Ok((server, b""))
 }
 

@@ -1,10 +1,12 @@
 //! The server's own key, and the keys that may log in.
 
-use std::fs;
+use std::fs::{self, File};
 use std::io::{self, Write};
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
-use boxlink_protocol::os::reason;
+use boxlink_protocol::os::{self, Stage, about};
+use nix::errno::Errno;
 use russh::keys::ssh_key::LineEnding;
 use russh::keys::ssh_key::private::Ed25519Keypair;
 use russh::keys::{Algorithm, PrivateKey, PublicKey};
@@ -17,8 +19,10 @@ pub fn generate() -> io::Result<PrivateKey> {
 
 /// Reads the key at `path`, making one first if there is none.
 pub fn host_key(path: &Path) -> io::Result<PrivateKey> {
-    let text = match fs::read(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => create(path).and_then(|()| fs::read(path)),
+    let text = match os::read_key(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            create(path).and_then(|()| os::read_key(path))
+        }
         other => other,
     };
     let key = PrivateKey::from_openssh(text.map_err(about(path))?).ok();
@@ -30,19 +34,16 @@ pub fn host_key(path: &Path) -> io::Result<PrivateKey> {
 /// The file appears whole and with mode 0600, and never in place of one that another guest has just made.
 fn create(path: &Path) -> io::Result<()> {
     let path = std::path::absolute(path)?;
-    let folder = path.parent().ok_or(io::ErrorKind::IsADirectory)?;
+    let (folder, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::IsADirectory)?;
     fs::create_dir_all(folder)?;
-    let mut staged = tempfile::NamedTempFile::new_in(folder)?;
-    staged.write_all(generate()?.to_openssh(LineEnding::LF).map_err(io::Error::other)?.as_bytes())?;
-    staged.as_file().sync_all()?;
-    match staged.persist_noclobber(&path) {
-        Err(failed) if failed.error.kind() != io::ErrorKind::AlreadyExists => Err(failed.error),
-        _ => Ok(()),
+    let folder = File::open(folder)?;
+    let mut staged = Stage::default().create(folder.as_fd())?;
+    staged.file.write_all(generate()?.to_openssh(LineEnding::LF).map_err(io::Error::other)?.as_bytes())?;
+    staged.file.sync_all()?;
+    match staged.into_temporary()?.rename_to_vacant(name) {
+        Err(Errno::EEXIST) => Ok(()),
+        other => Ok(other?),
     }
-}
-
-fn about(path: &Path) -> impl FnOnce(io::Error) -> io::Error {
-    move |error| io::Error::other(format!("{}: {}", path.display(), reason(&error)))
 }
 
 /// A file in OpenSSH's format. It is read at each login, so that removing a line takes effect at once.
@@ -52,7 +53,7 @@ pub struct AuthorizedKeys(PathBuf);
 impl AuthorizedKeys {
     /// Warns of each line that grants nothing, and fails if none grants anything.
     pub fn open(path: &Path) -> io::Result<Self> {
-        let text = fs::read(path).map_err(about(path))?;
+        let text = os::read_text(path).map_err(about(path))?;
         let (usable, ignored): (Vec<_>, Vec<_>) =
             parse(&text).into_iter().partition(|(_, key)| key.is_some());
         for (number, _) in ignored {
@@ -68,7 +69,7 @@ impl AuthorizedKeys {
     }
 
     pub fn contains(&self, offered: &PublicKey) -> bool {
-        let lines = parse(&fs::read(&self.0).unwrap_or_default());
+        let lines = parse(&os::read_text(&self.0).unwrap_or_default());
         lines.into_iter().filter_map(|(_, key)| key).any(|key| key.key_data() == offered.key_data())
     }
 }
@@ -76,10 +77,9 @@ impl AuthorizedKeys {
 /// The number of each line that is not a comment, and the key that it lets in.
 ///
 /// Options come before the key's type, and are restrictions that this server would not enforce.
-fn parse(text: &[u8]) -> Vec<(usize, Option<PublicKey>)> {
-    let text = String::from_utf8_lossy(text);
+fn parse(text: &str) -> Vec<(usize, Option<PublicKey>)> {
     let entry = |(number, line): (usize, &str)| {
-        let mut words = line.split_ascii_whitespace();
+        let mut words = line.split_whitespace();
         let first = words.next().filter(|word| !word.starts_with('#'))?;
         let encoded = words.next().filter(|_| first == Algorithm::Ed25519.as_str());
         Some((
@@ -87,5 +87,5 @@ fn parse(text: &[u8]) -> Vec<(usize, Option<PublicKey>)> {
             encoded.and_then(|encoded| PublicKey::from_openssh(&format!("{first} {encoded}")).ok()),
         ))
     };
-    (1..).zip(text.trim_start_matches('\u{feff}').lines()).filter_map(entry).collect()
+    (1..).zip(text.lines()).filter_map(entry).collect()
 }

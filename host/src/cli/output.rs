@@ -4,6 +4,7 @@ use std::io::{self, Write};
 
 use boxlink::{Error, Result, printable, printable_json};
 use clap::Args;
+use console::measure_text_width;
 use serde::Serialize;
 
 #[derive(Debug, Clone, Copy, Args)]
@@ -40,11 +41,12 @@ pub fn json(value: &impl Serialize) -> Result<()> {
 pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> Result<()> {
     let rows = rows.into_iter().map(|row| row.map(|cell| printable(&cell).into_owned()));
     let rows: Vec<_> = [header.map(str::to_owned)].into_iter().chain(rows).collect();
-    let widths: [_; N] =
-        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
+    let widths: [_; N] = std::array::from_fn(|column| {
+        rows.iter().map(|row| measure_text_width(&row[column])).max().unwrap_or(0)
+    });
     rows.iter().try_for_each(|row| {
         let padded = |(cell, width): (&String, usize)| {
-            format!("{cell}{}", " ".repeat(width + 2 - cell.chars().count()))
+            format!("{cell}{}", " ".repeat(width + 2 - measure_text_width(cell)))
         };
         line(row.iter().zip(widths).map(padded).collect::<String>().trim_end())
     })

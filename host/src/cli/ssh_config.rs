@@ -1,23 +1,17 @@
 //! `ssh-config`, and the `ssh-proxy` that it makes ssh run.
 
-use std::fs::{self, DirBuilder};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
-use std::{env, io, process};
+use std::{env, fs, process};
 
 use boxlink::{Client, Error, Home, Result, Stdio, Streams};
 use boxlink_protocol::descriptor::set_nonblocking;
 use boxlink_protocol::os;
 use clap::Args;
-use std::io::IsTerminal;
 
 use super::{Status, output, own_program};
 
 const SUFFIX: &str = ".box";
-const BOM: &[u8] = "\u{feff}".as_bytes();
-
-/// As many as Linux follows.
-const MAX_LINKS: usize = 40;
 
 /// ssh keeps the first value that it reads, so defaults are spelled out to shut out a later `Host *`.
 const SETTINGS: &str = "    ProxyUseFdpass no
@@ -107,52 +101,57 @@ fn include_line(path: &Path) -> Result<String> {
     Ok(format!("Include \"{}\"", text(path)?.chars().map(escape).collect::<String>()))
 }
 
-/// `config` with `line` as its first line and nowhere else.
+/// `config` with `line` as its first line and nowhere else, and without a byte order mark, which ssh rejects.
 fn with_first_line(config: &[u8], line: &str) -> Vec<u8> {
-    let (bom, body) = config.split_at(if config.starts_with(BOM) { BOM.len() } else { 0 });
-    let lines = || body.split_inclusive(|&byte| byte == b'\n');
+    let lines = || os::without_bom(config).split_inclusive(|&byte| byte == b'\n');
     let end = if lines().next().is_some_and(|first| first.ends_with(b"\r\n")) { "\r\n" } else { "\n" };
     let others = lines().filter(|other| other.trim_ascii_end() != line.as_bytes());
-    [bom, line.as_bytes(), end.as_bytes()].into_iter().chain(others).flatten().copied().collect()
+    [line.as_bytes(), end.as_bytes()].into_iter().chain(others).flatten().copied().collect()
 }
 
 fn install(config: &str, ours: &Path) -> Result<()> {
     let line = include_line(ours)?;
     let theirs = env::home_dir().ok_or_else(|| Error::failed("there is no home folder"))?.join(".ssh/config");
-    save(ours, format!("{config}\n").as_bytes())
+    os::rewrite_file(ours, format!("{config}\n").as_bytes(), 0o600)
         .map_err(Error::cannot(format!("write {}", ours.display())))?;
-    let before = match fs::read(&theirs) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
-        other => other.map_err(Error::cannot(format!("read {}", theirs.display())))?,
-    };
+    let cannot_read = || Error::cannot(format!("read {}", theirs.display()));
+    let before = os::if_present(fs::read(&theirs)).map_err(cannot_read())?.unwrap_or_default();
+    // A line of UTF-8 would spoil a file that is in UTF-16.
+    os::text_of(&before).map_err(cannot_read())?;
     let after = with_first_line(&before, &line);
     if after != before {
-        save(&theirs, &after)
+        os::rewrite_file(&theirs, &after, 0o600)
             .map_err(Error::cannot(format!("put `{line}` first in {}", theirs.display())))?;
     }
+    let settings = settings_for_boxes(&theirs)?;
     output::remark(format_args!("{} includes {}; try `ssh NAME{SUFFIX}`", theirs.display(), ours.display()));
-    warn_of_leaks(&theirs);
+    warn_of_leaks(&settings);
     Ok(())
 }
 
-/// Keeps the file's mode, and a link to it even if the file is not there yet.
-fn save(path: &Path, content: &[u8]) -> io::Result<()> {
-    let follow = |link: &PathBuf| Some(link.parent()?.join(link.read_link().ok()?));
-    let path = std::iter::successors(Some(path.into()), follow).take(MAX_LINKS).last().unwrap_or_default();
-    path.parent().map(|folder| DirBuilder::new().recursive(true).mode(0o700).create(folder)).transpose()?;
-    os::replace_file(&path, content, path.metadata().map_or(0o600, |metadata| metadata.mode() & 0o7777))
+/// What ssh makes of `config` for a box. With no ssh to ask, that is nothing.
+fn settings_for_boxes(config: &Path) -> Result<String> {
+    let asked = process::Command::new("ssh").arg("-GF").arg(config).arg(format!("any{SUFFIX}")).output();
+    let Ok(answer) = asked else { return Ok(String::new()) };
+    if answer.status.success() {
+        return Ok(String::from_utf8_lossy(&answer.stdout).into());
+    }
+    let said = String::from_utf8_lossy(&answer.stderr);
+    Err(Error::failed(format_args!(
+        "the Include is in {}, but ssh rejects that file: {:.500}",
+        config.display(),
+        said.lines().map(str::trim).collect::<Vec<_>>().join("; ")
+    )))
 }
 
 /// `RemoteForward` and `SendEnv` add up across blocks, so no earlier block can turn them off.
-fn warn_of_leaks(config: &Path) {
-    let mut ssh = process::Command::new("ssh");
-    let Ok(resolved) = ssh.arg("-GF").arg(config).arg(format!("any{SUFFIX}")).output() else { return };
+fn warn_of_leaks(settings: &str) {
     let leaks = |line: &&str| match line.split_once(' ') {
         Some(("sendenv", name)) => name != "LANG" && !name.starts_with("LC_"),
         Some((keyword, _)) => keyword == "remoteforward",
         None => false,
     };
-    for line in String::from_utf8_lossy(&resolved.stdout).lines().filter(leaks) {
+    for line in settings.lines().filter(leaks) {
         output::remark(format_args!("your `{line}` applies to boxes too; add `!*{SUFFIX}` to its Host line"));
     }
 }

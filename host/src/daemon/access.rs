@@ -41,7 +41,7 @@ impl Managed {
 
     /// A failing source may print anything, so only `boxlink access` shows why it failed.
     pub async fn secret(&self, source: &Source, surroundings: &Surroundings, name: &str) -> Result<Secret> {
-        self.proxy.credentials.get(source, surroundings).await.map_err(|_| {
+        self.proxy.credentials.get(source, surroundings, &self.context.upstream).await.map_err(|_| {
             self.note("credential", format_args!("none for {name}"));
             Error::new(
                 ErrorKind::Denied,
@@ -115,14 +115,25 @@ pub async fn check(registry: &Registry, scope: Option<&Managed>, caller: &Surrou
         }
         let account = async {
             if is_app {
-                let minted =
-                    fresh.get(&Source::for_forge(&settings, forge, owner, &project)?, &surroundings).await;
+                let minted = fresh
+                    .get(
+                        &Source::for_forge(&settings, forge, owner, &project)?,
+                        &surroundings,
+                        &context.upstream,
+                    )
+                    .await;
                 return minted.map(|_| "the App minted a token for the project".into());
             }
             account(
                 context,
                 forge,
-                &fresh.get(&Source::for_forge(&settings, forge, owner, &project)?, &surroundings).await?,
+                &fresh
+                    .get(
+                        &Source::for_forge(&settings, forge, owner, &project)?,
+                        &surroundings,
+                        &context.upstream,
+                    )
+                    .await?,
             )
             .await
         };
@@ -131,7 +142,8 @@ pub async fn check(registry: &Registry, scope: Option<&Managed>, caller: &Surrou
     for (variable, key) in &settings.keys {
         let servers =
             format!("for {}", key.hosts.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "));
-        let found = fresh.get(&Source::for_key(variable, &key.source, owner), &surroundings).await;
+        let found =
+            fresh.get(&Source::for_key(variable, &key.source, owner), &surroundings, &context.upstream).await;
         access.keys.push((variable.clone(), found.map(|_| servers).map_err(|error| error.to_string())));
     }
     if settings.ssh_agent != AgentAccess::Off {

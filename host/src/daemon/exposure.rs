@@ -2,10 +2,10 @@
 
 use std::time::{Duration, SystemTime};
 
-use boxlink::rpc::Surroundings;
-use boxlink::settings::Settings;
+use boxlink::settings::{Settings, SshHost};
 use boxlink::{Error, Exposure, Result};
 use boxlink_protocol::message::access::Held;
+use boxlink_protocol::os;
 use boxlink_tools_layer::pins;
 use hyper::{Method, header};
 use russh::keys::PrivateKey;
@@ -15,9 +15,9 @@ use super::boxes::Managed;
 use super::briefing;
 use super::credentials::Secret;
 use super::github_app::App;
+use super::known_hosts::KnownHosts;
 use super::policy::forges::Forge;
 use super::proxy::{self, upstream};
-use super::transport::command;
 
 /// A lease lasts an hour, so a box that loses the host has at least 49 minutes of it left.
 const RENEW_AFTER: Duration = Duration::from_secs(600);
@@ -51,18 +51,14 @@ async fn obtain(sandbox: &Managed, exposure: &Exposure) -> Result<Held> {
         Exposure::Token => sandbox.forge_token(&settings, &forge).await?,
         Exposure::Lease => lease(sandbox, &settings, &forge).await?,
         Exposure::Key(path) => {
-            let text = std::fs::read_to_string(path)
-                .map_err(Error::cannot(format_args!("read {}", path.display())))?;
-            // ssh itself takes neither a byte order mark nor CRLF.
-            let key = text.trim_start_matches('\u{feff}').trim().replace('\r', "") + "\n";
+            let key = os::read_key(path).map_err(Error::cannot(format_args!("read {}", path.display())))?;
             if !PrivateKey::from_openssh(&key).is_ok_and(|key| !key.is_encrypted()) {
                 return Err(Error::usage(format_args!(
                     "{} is not an OpenSSH private key with no passphrase",
                     path.display()
                 )));
             }
-            let surroundings = sandbox.record().surroundings.clone();
-            return Ok(Held::Key { key, known_hosts: host_keys(&surroundings, &settings, &forge).await });
+            return Ok(Held::Key { key, known_hosts: host_keys(&settings, &forge)? });
         }
     };
     Ok(Held::Token {
@@ -72,13 +68,10 @@ async fn obtain(sandbox: &Managed, exposure: &Exposure) -> Result<Held> {
     })
 }
 
-async fn host_keys(surroundings: &Surroundings, settings: &Settings, forge: &Forge) -> String {
-    let mut lines = pins::github_host_keys() + "\n";
-    for file in settings.ssh_known_hosts.iter().filter_map(|file| file.to_str()) {
-        let found = command(surroundings, &["ssh-keygen", "-F", &forge.web.name, "-f", file]).output().await;
-        lines.extend(found.ok().and_then(|found| String::from_utf8(found.stdout).ok()));
-    }
-    lines
+fn host_keys(settings: &Settings, forge: &Forge) -> Result<String> {
+    let known = KnownHosts::load(&settings.ssh_known_hosts).map_err(Error::cannot("read the known hosts"))?;
+    let host = SshHost { name: forge.web.name.clone(), port: SshHost::DEFAULT_PORT };
+    Ok(pins::github_host_keys() + &known.lines_for(&host))
 }
 
 async fn lease(sandbox: &Managed, settings: &Settings, forge: &Forge) -> Result<Secret> {

@@ -41,9 +41,8 @@ impl App {
 
     fn jwt(&self) -> io::Result<Secret> {
         let unusable = || io::Error::other(format!("{} is not an RSA private key", self.key.display()));
-        let pem = std::fs::read_to_string(&self.key)?;
-        let key = PrivateKeyDer::from_pem_slice(pem.trim_start_matches('\u{feff}').as_bytes())
-            .map_err(|_| unusable())?;
+        let pem = os::read_key(&self.key).map_err(os::about(&self.key))?;
+        let key = PrivateKeyDer::from_pem_slice(pem.as_bytes()).map_err(|_| unusable())?;
         let key = crypto().key_provider.load_private_key(key).map_err(|_| unusable())?;
         let signer = key.choose_scheme(&[SignatureScheme::RSA_PKCS1_SHA256]).ok_or_else(unusable)?;
         // GitHub allows ten minutes, and its clock may be behind ours.

@@ -1,6 +1,7 @@
 //! Which keys a server is known to have, from files in OpenSSH's `known_hosts` format.
 
-use std::path::PathBuf;
+use std::io;
+use std::path::{Path, PathBuf};
 
 use boxlink::settings::SshHost;
 use boxlink_protocol::os;
@@ -46,11 +47,19 @@ pub enum Standing {
 pub struct KnownHosts(Vec<Entry>);
 
 impl KnownHosts {
-    /// The forges' published keys, and whichever of `files` can be read.
-    pub fn load(files: &[PathBuf]) -> Self {
-        let texts: Vec<_> = files.iter().filter_map(|file| std::fs::read(file).ok()).collect();
-        let texts = texts.iter().map(|bytes| String::from_utf8_lossy(bytes)).chain([FORGE_HOST_KEYS.into()]);
-        Self(texts.flat_map(|text| Self::parse(&text).0).collect())
+    /// The forges' published keys, and those in `files`.
+    pub fn load(files: &[PathBuf]) -> io::Result<Self> {
+        let mut all = Self::parse(FORGE_HOST_KEYS);
+        for file in files {
+            all.0.extend(Self::read(file)?.0);
+        }
+        Ok(all)
+    }
+
+    /// A missing file is empty. One that cannot be read is not, since it may revoke or contradict a key.
+    pub fn read(file: &Path) -> io::Result<Self> {
+        let text = os::if_present(os::read_text(file)).map_err(os::about(file))?;
+        Ok(Self::parse(&text.unwrap_or_default()))
     }
 
     /// Passes over lines that it cannot read, as OpenSSH does.
@@ -60,7 +69,7 @@ impl KnownHosts {
             let count = if words.first()?.starts_with('@') { 4 } else { 3 };
             words.get(..count).filter(|words| !words[0].starts_with('#'))?.join(" ").parse().ok()
         };
-        Self(text.trim_start_matches('\u{feff}').lines().filter_map(entry).collect())
+        Self(text.lines().filter_map(entry).collect())
     }
 
     fn keys(&self, host: &SshHost, marker: Option<Marker>) -> impl Iterator<Item = &KeyData> {
@@ -68,6 +77,13 @@ impl KnownHosts {
         let applies =
             move |entry: &&Entry| entry.marker() == marker.as_ref() && matches(entry.host_patterns(), &name);
         self.0.iter().filter(applies).map(|entry| entry.public_key().key_data())
+    }
+
+    /// All that is known of `host`, as a file of the same format.
+    pub fn lines_for(&self, host: &SshHost) -> String {
+        let name = host.to_string();
+        let applying = self.0.iter().filter(|entry| matches(entry.host_patterns(), &name));
+        applying.map(|entry| entry.to_string() + "\n").collect()
     }
 
     /// The types of the keys that `host` is known by.

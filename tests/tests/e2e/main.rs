@@ -15,6 +15,7 @@ mod download;
 mod exec;
 mod forward;
 mod guest;
+mod input;
 mod library;
 mod resumption;
 mod settings;

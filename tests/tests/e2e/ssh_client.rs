@@ -90,15 +90,15 @@ fn the_guest_and_a_running_command_outlive_the_connection() {
 }
 
 #[test]
-fn a_cached_guest_is_reused_and_a_damaged_one_is_replaced() {
+fn a_cached_guest_is_reused_and_a_damaged_or_partial_one_is_not_kept() {
     let (host, sshd) = user_and_server();
     let cached = format!("{}/home/.cache/boxlink/guest-*", sshd.folder.display());
     reaches(&host, &sshd, "");
     reaches(&host, &sshd, &format!("touch -d @1 {cached}"));
     assert_eq!(host.ok(&format!("stat -c %Y {cached}")), "1");
     eventually("the guest ends", || sshd.processes(&host, "guest-").is_empty());
-    reaches(&host, &sshd, &format!("echo damage >>{cached}"));
-    host.ok(&format!("cmp {cached} $(command -v boxlink-guest)"));
+    reaches(&host, &sshd, &format!("echo damage >>{cached}; cut=$(echo {cached}).99999; touch $cut"));
+    host.ok(&format!("test ! -e {cached}.99999; cmp {cached} $(command -v boxlink-guest)"));
 }
 
 #[test]

@@ -110,3 +110,10 @@ fn the_listeners_subsystem_carries_the_link() {
              head -c 20M /dev/urandom >big; X -i b cat <big | cmp - big");
     assert_eq!(ok(&configured(host), "ssh b.box echo nested"), "nested");
 }
+
+#[test]
+fn a_host_key_saved_on_windows_is_the_same_key() {
+    let host = Listening::host();
+    host.ok(r"sed '1s/^/\xef\xbb\xbf/; s/$/ \r/' unknown >keys/host");
+    assert_eq!(Listening::start(&host, "").fingerprint, host.ok("ssh-keygen -lf unknown | cut -d' ' -f2"));
+}

@@ -227,8 +227,14 @@ fn installing_twice_adds_one_line_and_keeps_the_rest() {
     host.ok(r"mkdir ~/.ssh; printf '\xef\xbb\xbfHost a\r\n# \xff' >real; chmod 640 real; ln -s $PWD/real ~/.ssh/config
         boxlink ssh-config --install; boxlink ssh-config --install
         test -L ~/.ssh/config; test $(stat -c %a real) = 640; boxlink ssh-config | cmp - ../boxlink/ssh_config");
-    let include = format!("\u{feff}Include \"{}/boxlink/ssh_config\"\r\n", host.root().display());
+    let include = format!("Include \"{}/boxlink/ssh_config\"\r\n", host.root().display());
     assert_eq!(fs::read(host.path("real")).unwrap(), [include.as_bytes(), b"Host a\r\n# \xff"].concat());
+}
+
+#[test]
+fn installing_into_a_config_that_ssh_rejects_fails_with_its_reason() {
+    let install = "mkdir ~/.ssh; echo 'Hots a' >~/.ssh/config; boxlink ssh-config --install";
+    Host::default().fails(install, 125, "line 2: Bad configuration option: hots");
 }
 
 #[test]

@@ -39,6 +39,54 @@ fn gh_is_downloaded_once_follows_the_setting_and_is_repaired() {
     host.until("X b test ! -e /.boxlink/guest/bin/gh -a ! -e /etc/ssh");
 }
 
+/// Wants a login for /first and /second, and refuses one for the archive, which it serves under another name.
+const REDIRECTING: &str = r#"
+import base64, http.server
+class Handler(http.server.SimpleHTTPRequestHandler):
+    def do_GET(self):
+        login, port = self.headers["Authorization"], self.server.server_port
+        to = {"/first": "second", "/second": f"http://localhost:{port}/mirror/gh_amd64.tar.gz", "/loop": "/loop"}.get(self.path)
+        if login != (to and "Basic " + base64.b64encode(b"me:p@ss").decode()):
+            return self.send_error(401)
+        if not to:
+            return super().do_GET()
+        self.send_response(302); self.send_header("Location", to); self.end_headers()
+server = http.server.HTTPServer(("127.0.0.1", 0), Handler)
+print(server.server_port, flush=True)
+server.serve_forever()
+"#;
+
+#[test]
+fn a_mirror_may_be_a_file_or_redirect_and_its_login_goes_to_no_other_host() {
+    let host = Host::default();
+    let _mirror = gh_mirror(&host);
+    std::fs::write(host.path("serve.py"), REDIRECTING).unwrap();
+    let _server = host.start("exec python3 serve.py >port 2>/dev/null");
+    let server = format!("127.0.0.1:{}", host.ok("retry grep . port; cat port; ln -s mirror 'a é'"));
+    for (url, expected) in [
+        (format!("http://me:p%40ss@{server}/first"), "installed"),
+        (format!("http://me:p%40ss@{server}/loop"), "redirected more than"),
+        (format!("http://me:wrong@{server}/first"), "from 127.0.0.1 (it answered 401"),
+        ("file://$PWD/a%20%C3%A9/gh_amd64.tar.gz".into(), "installed"),
+    ] {
+        host.ok(&format!("boxlink config set tools.gh.url {url}; boxlink up b --github read"));
+        let status = status(&host, "b", "gh");
+        assert!(status.contains(expected) && !status.contains("me:"), "{url}: {status}");
+        host.ok("boxlink rm b; rm -r ../boxlink/cache");
+    }
+}
+
+#[test]
+fn a_file_of_etc_that_cannot_be_read_is_not_reported_as_tidied() {
+    let host = Host::default();
+    let _guest = Guest::adopted(&host, "b");
+    host.ok("boxlink config set ssh.agent sign; boxlink tools b --apply");
+    host.ok("cd ../b/etc/ssh; rm ssh_known_hosts; ln -s ssh_known_hosts .; boxlink config set ssh.agent off");
+    host.fails("boxlink tools b --apply", 1, "");
+    assert!(status(&host, "b", "host-keys").starts_with("failed: cannot read /etc/ssh/ssh_known_hosts"));
+    host.ok("test -L ../b/etc/ssh/ssh_known_hosts");
+}
+
 #[test]
 fn a_damaged_cache_is_not_passed_on() {
     let host = Host::with_box();
@@ -115,6 +163,8 @@ fn a_guest_that_cannot_write_says_what_it_could_not_do_and_still_gets_gh() {
     host.ok("boxlink up b --github off --ssh-agent off; boxlink tools b --apply");
 }
 
+const DEBIAN: &str = "--bind root / --proc /proc --dev /dev --as-pid-1 GUEST";
+
 /// A guest in a copy of the minimal Debian root, with apt pointed at a repository on loopback.
 pub fn debian_guest(host: &Host, name: &str) -> (Guest, FileServer) {
     let repository = FileServer::start(host, &rig("repo"));
@@ -123,11 +173,7 @@ pub fn debian_guest(host: &Host, name: &str) -> (Guest, FileServer) {
         rig("debian").display(),
         repository.url
     ));
-    (
-        Guest::start(host, name, "--bind root / --proc /proc --dev /dev --as-pid-1 GUEST")
-            .connect(host, name),
-        repository,
-    )
+    (Guest::start(host, name, DEBIAN).connect(host, name), repository)
 }
 
 #[test]
@@ -145,5 +191,27 @@ fn apt_installs_an_ssh_client_and_turning_the_agent_off_removes_exactly_that() {
     assert_eq!(host.ok("X b bash -lc gh"), "pinned gh");
 
     host.ok("boxlink up b --ssh-agent off --github off; boxlink tools b --apply");
+    assert_eq!(host.ok(snapshot), before);
+}
+
+#[test]
+fn an_install_that_was_killed_is_finished_and_can_still_be_removed_exactly() {
+    let host = Host::default();
+    let (guest, _repository) = debian_guest(&host, "b");
+    let snapshot = "X b dpkg-query -W; X b dpkg --audit; find root/var/lib/boxlink -name 'apt*'";
+    let before = host.ok(snapshot);
+    host.ok("echo 'post-invoke=test ! -e /usr/bin/ssh || { touch /unpacked; sleep 999; }' >root/etc/dpkg/dpkg.cfg.d/hang");
+    host.ok("boxlink config set ssh.agent sign; retry test -e root/unpacked");
+    host.ok(&format!(
+        "kill -9 {0}; retry test ! -e /proc/{0}; rm root/etc/dpkg/dpkg.cfg.d/hang",
+        guest.init(&host)
+    ));
+    assert_ne!(host.ok("chroot root dpkg --audit"), "");
+
+    let _guest = Guest::start(&host, "b", DEBIAN);
+    host.until("boxlink tools b --apply");
+    assert_eq!(status(&host, "b", "ssh"), "installed: /usr/bin/ssh");
+    assert_eq!(host.ok("X b dpkg --audit"), "");
+    host.ok("boxlink config set ssh.agent off; boxlink tools b --apply");
     assert_eq!(host.ok(snapshot), before);
 }

@@ -41,6 +41,8 @@ pub enum Refusal {
     BadBind,
     #[error("the host with key {0} is not a known host in ssh.hosts")]
     HostNotAllowed(Fingerprint),
+    #[error("cannot read {0}")]
+    Unreadable(String),
 }
 
 impl Refusal {
@@ -50,6 +52,7 @@ impl Refusal {
             Self::Off | Self::SignOnly => "ssh.agent",
             Self::KeyNotGranted(_) => "ssh.keys",
             Self::HostNotAllowed(_) => "ssh.hosts",
+            Self::Unreadable(_) => "ssh.known_hosts",
             _ => "always",
         }
     }
@@ -85,7 +88,7 @@ impl Filter {
         &mut self,
         request: Request<'_>,
         settings: &Settings,
-        known_hosts: impl FnOnce() -> KnownHosts,
+        known_hosts: impl FnOnce() -> std::io::Result<KnownHosts>,
     ) -> Result<Allowed, Refusal> {
         match request {
             _ if settings.ssh_agent == AgentAccess::Off => Err(Refusal::Off),
@@ -107,7 +110,8 @@ impl Filter {
                         bound.session_id == session_id && host_key.is_none_or(|key| key == bound.blob)
                     };
                     let server = &self.login.as_ref().filter(proves).ok_or(Refusal::UnboundLogin)?.host_key;
-                    let known_hosts = known_hosts();
+                    let known_hosts =
+                        known_hosts().map_err(|error| Refusal::Unreadable(error.to_string()))?;
                     let host = settings.ssh_hosts.iter().find(|host| known_hosts.vouches_for(host, server));
                     let host =
                         host.ok_or_else(|| Refusal::HostNotAllowed(server.key.fingerprint(HashAlg::Sha256)))?;

@@ -317,6 +317,18 @@ impl Managed {
                 self.name
             )));
         }
+        for account in &record.keychain_accounts {
+            if let Err(error) = credentials::erase(&record.surroundings, account).await {
+                let kept = format!("the keychain still has {account} ({error})");
+                if !force {
+                    return Err(Error::failed(format_args!(
+                        "{kept}; `boxlink rm -f {}` leaves it there",
+                        self.name
+                    )));
+                }
+                self.note("credential", kept);
+            }
+        }
         if !record.is_owned() {
             let _ = timeout(if force { TIDY_BRIEFLY } else { TIDY_PATIENCE }, self.leave_as_found()).await;
         }
@@ -326,9 +338,6 @@ impl Managed {
             image::delete(Cli(engine, &record.surroundings), &container)
                 .await
                 .map_err(Error::cannot("delete the container"))?;
-        }
-        for account in &record.keychain_accounts {
-            credentials::erase(&record.surroundings, account).await;
         }
         let kept = workspace::forget(self).await;
         delete(self.folder()).await?;

@@ -1,22 +1,20 @@
 //! Downloads gh once, checks it before unpacking it, and keeps the binary in the cache.
 
 use std::fs::{self, File};
-use std::io::{self, Read, Seek};
+use std::io::{self, Seek};
+use std::os::fd::AsFd;
 use std::path::Path;
-use std::time::Duration;
 
 use boxlink::settings::Settings;
 use boxlink::{Error, Result};
+use boxlink_protocol::digest::copy_hashed;
 use boxlink_protocol::message::tools::Digest;
-use boxlink_protocol::os;
-use boxlink_tools_layer::pins::{self, Archive, copy_hashed};
+use boxlink_protocol::os::Stage;
+use boxlink_tools_layer::pins::{self, Archive};
 use flate2::read::GzDecoder;
-use tempfile::NamedTempFile;
-use ureq::tls::{RootCerts, TlsConfig};
 
-const MAX_ARCHIVE: u64 = 256 << 20;
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
-const DOWNLOAD_TIMEOUT: Duration = Duration::from_secs(600);
+use super::download;
+use crate::daemon::{Context, blocking};
 
 /// The archive for a box whose guest calls its processor `machine`.
 pub fn archive(settings: &Settings, machine: &str) -> std::result::Result<Archive, String> {
@@ -30,31 +28,35 @@ pub fn archive(settings: &Settings, machine: &str) -> std::result::Result<Archiv
 }
 
 /// The gh binary of `archive`, and its digest.
-pub fn fetch(cache: &Path, archive: &Archive) -> Result<(Digest, File)> {
+pub async fn fetch(context: &Context, archive: Archive) -> Result<(Digest, File)> {
+    let cache = context.home.cache();
     let folder = cache.join("gh").join(archive.sha256.to_string());
-    if let Some(found) = cached(&folder) {
+    let earlier = folder.clone();
+    if let Some(found) = blocking(move || Ok(cached(&earlier))).await? {
         return Ok(found);
     }
-    let cannot_store = || Error::cannot(format!("write to {}", cache.display()));
-    fs::create_dir_all(cache).map_err(cannot_store())?;
-    let mut download = tempfile::tempfile_in(cache).map_err(cannot_store())?;
+    let file = fs::create_dir_all(cache).and_then(|()| tempfile::tempfile_in(cache));
+    let file = file.map_err(Error::cannot(format!("write to {}", cache.display())))?;
     // The box reads these messages too, and a mirror's URL may hold a password.
-    let source = archive.url.parse::<ureq::http::Uri>().ok().and_then(|url| url.host().map(str::to_owned));
+    let source = archive.url.parse::<hyper::Uri>().ok().and_then(|url| url.host().map(str::to_owned));
     let source = source.unwrap_or_else(|| "the mirror".into());
-    let digest = open(&archive.url).and_then(|body| copy_hashed(body.take(MAX_ARCHIVE), &mut download)).map_err(|error| {
+    let mut file = download::save(&context.upstream, &archive.url, file).await.map_err(|error| {
         Error::failed(format_args!(
-            "the host could not download gh from {source} ({}); it tries again at the next start, or with `boxlink tools --apply`",
-            os::reason(&error)
+            "the host could not download gh from {source} ({error}); it tries again at the next start, or with `boxlink tools --apply`"
         ))
     })?;
-    if digest != archive.sha256 {
-        let expected = archive.sha256;
-        return Err(Error::failed(format_args!(
-            "the archive from {source} has sha256 {digest}, not {expected}; nothing was installed"
-        )));
-    }
-    unpack(download, &folder).map_err(Error::cannot("unpack gh"))?;
-    cached(&folder).ok_or_else(|| Error::failed("the cache lost gh"))
+    blocking(move || {
+        let digest = file.rewind().and_then(|()| copy_hashed(&file, io::sink()));
+        let (digest, expected) = (digest.map_err(Error::cannot("check gh's archive"))?, archive.sha256);
+        if digest != expected {
+            return Err(Error::failed(format_args!(
+                "the archive from {source} has sha256 {digest}, not {expected}; nothing was installed"
+            )));
+        }
+        unpack(file, &folder).map_err(Error::cannot("unpack gh"))?;
+        cached(&folder).ok_or_else(|| Error::failed("the cache lost gh"))
+    })
+    .await
 }
 
 /// A binary in the cache is named for its digest, so one that has been damaged is passed over.
@@ -66,32 +68,16 @@ fn cached(folder: &Path) -> Option<(Digest, File)> {
     })
 }
 
-fn open(url: &str) -> io::Result<Box<dyn Read>> {
-    if let Some(path) = url.strip_prefix("file://") {
-        return Ok(Box::new(File::open(path)?));
-    }
-    let crypto = crate::daemon::proxy::upstream::crypto();
-    let tls = TlsConfig::builder()
-        .root_certs(RootCerts::PlatformVerifier)
-        .unversioned_rustls_crypto_provider(crypto);
-    let config = ureq::Agent::config_builder().tls_config(tls.build());
-    let agent = config
-        .timeout_connect(Some(CONNECT_TIMEOUT))
-        .timeout_global(Some(DOWNLOAD_TIMEOUT))
-        .build()
-        .new_agent();
-    Ok(Box::new(agent.get(url).call().map_err(ureq::Error::into_io)?.into_body().into_reader()))
-}
-
 fn unpack(mut download: File, folder: &Path) -> io::Result<()> {
     download.rewind()?;
     for entry in tar::Archive::new(GzDecoder::new(download)).entries()? {
         let entry = entry?;
         if entry.header().entry_type().is_file() && entry.path()?.ends_with("bin/gh") {
             fs::create_dir_all(folder)?;
-            let mut binary = NamedTempFile::new_in(folder)?;
-            let digest = copy_hashed(entry, &mut binary)?;
-            return Ok(binary.persist(folder.join(digest.to_string())).map(drop)?);
+            let folder = File::open(folder)?;
+            let binary = Stage::default().create(folder.as_fd())?;
+            let digest = copy_hashed(entry, &binary.file)?;
+            return binary.commit(digest.to_string().as_ref());
         }
     }
     Err(io::Error::other("the archive has no bin/gh"))

@@ -1,5 +1,6 @@
 //! Works out which tools a box should have, and keeps asking its guest to make it so.
 
+mod download;
 mod gh;
 
 use std::sync::Arc;
@@ -15,7 +16,7 @@ use boxlink_tools_layer::pins::{self, Archive};
 use tokio::sync::watch;
 
 use super::boxes::{CloseOnDrop, Managed};
-use super::{blocking, port};
+use super::port;
 
 /// How long a plain `boxlink tools` waits for a run that is under way.
 const REPORT_PATIENCE: Duration = Duration::from_secs(2);
@@ -163,9 +164,8 @@ async fn reconcile(sandbox: &Managed, session: &Session, wish: &Wish) -> Result<
             Event::NeedGh => {
                 let archive =
                     on_offer.take().ok_or_else(|| Error::failed("the guest asked for gh out of turn"))?;
-                let cache = sandbox.context.home.cache().to_owned();
                 let alone = sandbox.context.downloading.lock().await;
-                let fetched = blocking(move || gh::fetch(&cache, &archive)).await;
+                let fetched = gh::fetch(&sandbox.context, archive).await;
                 drop(alone);
                 match fetched {
                     Ok((digest, binary)) => {

@@ -5,9 +5,9 @@
 use std::io;
 use std::time::Duration;
 
+use boxlink_protocol::digest::copy_hashed;
 use boxlink_protocol::handshake::BRIDGE_READY;
 use boxlink_protocol::session::Connection;
-use boxlink_tools_layer::pins::copy_hashed;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 
 use super::{Dial, Piped, Unreached, within_step};

@@ -14,6 +14,10 @@
     }
     for folder in "${XDG_CACHE_HOME:-$HOME/.cache}/boxlink" "/var/tmp/boxlink-$(id -u)" "/tmp/boxlink-$(id -u)"; do
         mkdir -p "$folder" 2>/dev/null && [ -O "$folder" ] && [ ! -L "$folder" ] && [ -w "$folder" ] || continue
+        # An upload that was killed has left its file.
+        for partial in "$folder"/guest-*.*; do
+            [ ! -f "$partial" ] || kill -0 "${partial##*.}" 2>/dev/null || rm -f "$partial"
+        done
         guest=$folder/guest-$digest
         if ! intact "$guest" 2>/dev/null; then
             printf '\n%s\n' "$send"

@@ -18,6 +18,11 @@ pub fn find(
     asked: Option<Workspace>,
     surroundings: &Surroundings,
 ) -> Result<Option<Checkout>> {
+    if let Some(top) = surroundings.misnamed_project.as_ref().filter(|_| asked != Some(Workspace::None)) {
+        return Err(Error::failed(format_args!(
+            "the project's path, {top}, is not UTF-8; rename it, or use --workspace none"
+        )));
+    }
     let same = |one: &Path, other: &Path| one.canonicalize().ok() == other.canonicalize().ok();
     let top = surroundings
         .folder

@@ -164,5 +164,7 @@ fn a_boxs_own_key_in_the_keychain_comes_before_the_users() {
     refused(&forge, "git fetch", "refused the host's token");
     assert!(run(&format!("echo {TOKEN} | boxlink access set --box b --key github.test")).contains("tester"));
     ok(&forge, "git fetch");
+    let locked = "sed -i '1a echo locked >&2; exit 1' ../bin/*; boxlink rm b 2>&1 || sed -i 2d ../bin/*";
+    assert!(run(locked).contains("the keychain still has"));
     assert_eq!(run("boxlink rm b; ls ~"), "key-github.test");
 }

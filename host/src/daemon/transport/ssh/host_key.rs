@@ -1,6 +1,6 @@
 //! Decides whether a server is the one that was meant, and records the keys that the user confirms.
 
-use std::fs::{self, DirBuilder, OpenOptions};
+use std::fs::{DirBuilder, OpenOptions};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
@@ -9,8 +9,8 @@ use boxlink::settings::SshHost;
 use boxlink::{Error, UnknownHost};
 use russh::keys::{Algorithm, EcdsaCurve, HashAlg, PublicKey, PublicKeyOrCertificate};
 
-use super::Unreached;
 use super::config::Hop;
+use super::{Unreached, suggested};
 use crate::daemon::known_hosts::{HostKey, KnownHosts, Standing};
 
 /// RSA with SHA-1 is left out, as OpenSSH leaves it out.
@@ -34,19 +34,18 @@ pub struct Expected {
 }
 
 impl Expected {
-    pub fn of(hop: &Hop) -> Self {
+    pub fn of(hop: &Hop) -> Result<Self, Unreached> {
         let (host, files) =
             (hop.known_as.clone(), [&hop.user_known_hosts[..], &hop.global_known_hosts].concat());
-        let lists_it = |file: &PathBuf| {
-            let known = fs::read(file).map(|text| KnownHosts::parse(&String::from_utf8_lossy(&text)));
-            known.is_ok_and(|known| !known.algorithms(&host).is_empty())
-        };
-        Self {
-            known: KnownHosts::load(&files),
+        let lists_it =
+            |file: &PathBuf| KnownHosts::read(file).is_ok_and(|known| !known.algorithms(&host).is_empty());
+        Ok(Self {
+            known: KnownHosts::load(&files)
+                .map_err(|error| Unreached::Refused(format!("cannot read {error}")))?,
             listed_in: files.into_iter().filter(lists_it).collect(),
             file: hop.user_known_hosts.first().filter(|file| *file != Path::new("/dev/null")).cloned(),
             host,
-        }
+        })
     }
 
     /// Known types come first, or a server with several keys would show one that is not known.
@@ -82,10 +81,8 @@ impl Expected {
             )),
             (Standing::Changed, _) => {
                 let mend = |file: &PathBuf| {
-                    format!(
-                        "; if the change is expected, run `ssh-keygen -R '{name}' -f '{}'`",
-                        file.display()
-                    )
+                    let forget = suggested(&["ssh-keygen", "-R", &name, "-f", &file.to_string_lossy()]);
+                    format!("; if the change is expected, run `{forget}`")
                 };
                 Unreached::Refused(format!(
                     "the key of {name} has changed to {fingerprint}, so this may be an impostor{}",

@@ -1,8 +1,8 @@
 //! Which keys to offer a server, and in what order.
 
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::{fs, io};
 
 use boxlink_protocol::os;
 use russh::keys::agent::AgentIdentity;
@@ -10,6 +10,7 @@ use russh::keys::ssh_key::public::KeyData;
 use russh::keys::{self, Certificate, PrivateKey, PublicKey};
 
 use super::config::Hop;
+use super::suggested;
 
 /// Who can sign with a key.
 #[derive(Clone)]
@@ -40,7 +41,7 @@ impl Identities {
     pub fn gather(hop: &Hop, in_agent: &[AgentIdentity]) -> Self {
         let beside = hop.identity_files.iter().map(|file| with_suffix(file, "-cert.pub"));
         let certificates: Vec<_> = (hop.certificate_files.iter().cloned().chain(beside))
-            .filter_map(|file| Certificate::from_openssh(read(&file).ok()?.trim()).ok())
+            .filter_map(|file| Certificate::from_openssh(os::read_key(&file).ok()?.trim()).ok())
             .collect();
         let mut found = Self::default();
         let from_files: Vec<_> = hop
@@ -69,7 +70,7 @@ impl Identities {
 
     /// A file that is locked, or holds only a public key, stands for the same key in the agent.
     fn offers_for(&mut self, file: &Path, is_named: bool, in_agent: &[AgentIdentity]) -> Vec<Offer> {
-        let (name, text) = (file.display().to_string(), read(file));
+        let (name, text) = (file.display().to_string(), os::read_key(file));
         let private = text.as_ref().map(|text| keys::decode_secret_key(text, None));
         let key = match &private {
             Ok(Ok(private)) => Some(private.public_key().key_data().clone()),
@@ -88,7 +89,8 @@ impl Identities {
             (Err(error), _) if error.kind() == io::ErrorKind::NotFound && !is_named => return offers,
             (Err(error), _) => format!("cannot read {name}: {}", os::reason(error)),
             (Ok(Err(keys::Error::KeyIsEncrypted)), _) => {
-                format!("{name} needs a passphrase, so put it in your agent with `ssh-add {name}`")
+                let add = suggested(&["ssh-add", &name]);
+                format!("{name} needs a passphrase, so put it in your agent with `{add}`")
             }
             (Ok(Err(error)), None) => format!("{name} is not a key that can be used ({error})"),
             (Ok(_), _) => format!("{name} can be used only through an agent, so add its key with `ssh-add`"),
@@ -114,14 +116,10 @@ fn agent_offer(identity: &AgentIdentity) -> Offer {
 /// OpenSSH's format leaves the public key readable in a locked file.
 fn public_half(file: &Path) -> Option<KeyData> {
     [file.into(), with_suffix(file, ".pub")].iter().find_map(|file| {
-        let text = read(file).ok()?;
+        let text = os::read_key(file).ok()?;
         let locked = || PrivateKey::from_openssh(&text).map(|private| private.public_key().clone());
         PublicKey::from_openssh(text.trim()).or_else(|_| locked()).ok().map(Into::into)
     })
-}
-
-fn read(file: &Path) -> io::Result<String> {
-    Ok(String::from_utf8_lossy(&fs::read(file)?).trim_start_matches('\u{feff}').replace("\r\n", "\n"))
 }
 
 fn with_suffix(file: &Path, suffix: &str) -> PathBuf {

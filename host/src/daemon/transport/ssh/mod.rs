@@ -96,3 +96,9 @@ async fn from_files<T: Send + 'static>(read: impl FnOnce() -> T + Send + 'static
     let reading = async { tokio::task::spawn_blocking(read).await.map_err(io::Error::from) };
     within_step(reading).await.map_err(|why| at("reading the files of ssh", why))
 }
+
+/// A command for the user to paste into a shell.
+fn suggested(words: &[&str]) -> String {
+    // Only a NUL cannot be quoted, and no path or host name holds one.
+    shlex::try_join(words.iter().copied()).unwrap_or_default()
+}

@@ -59,7 +59,7 @@ impl Session {
             let hop = hop.clone();
             move || Expected::of(&hop)
         })
-        .await?;
+        .await??;
         let preferred = Preferred {
             kex: [&Preferred::DEFAULT.kex, NIST_EXCHANGES].concat().into(),
             key: expected.key_algorithms().into(),

@@ -139,7 +139,7 @@ impl<'a> Entries<'a> {
     fn read_file(&mut self, path: &Path, base: &Path, outer: &Applies, depth: usize) -> Result<(), Error> {
         let text = load(path).map_err(|problem| Error { place: path.display().to_string(), problem })?;
         let mut applies = outer.clone();
-        for (number, line) in (1..).zip(text.trim_start_matches('\u{feff}').lines()) {
+        for (number, line) in (1..).zip(text.lines()) {
             let Some((keyword, rest)) = syntax::keyword(line) else { continue };
             let place = || format!("{} line {number}", path.display());
             let here = |problem| Error { place: place(), problem };
@@ -247,5 +247,5 @@ fn load(path: &Path) -> Result<String, Problem> {
         }
         file.read_to_end(&mut bytes).map_err(unreadable)?;
     }
-    Ok(String::from_utf8_lossy(&bytes).into_owned())
+    os::text_of(&bytes).map_err(unreadable)
 }
