@@ -8,11 +8,11 @@ CROSS := aarch64-linux-gnu-gcc:gcc-aarch64-linux-gnu /usr/aarch64-linux-gnu/lib/
 TEST := $(RUN) $(DIST) $(TRY) \
 	apt-ftparchive:apt-utils cpio:cpio curl:curl debootstrap:debootstrap gh:gh git-lfs:git-lfs \
 	ip:iproute2 openssl:openssl pgrep:procps podman:podman \
-	rsync:rsync runc:runc socat:socat sshd:openssh-server /usr/bin/python3:python3
+	prlimit:util-linux rsync:rsync runc:runc socat:socat sshd:openssh-server strace:strace /usr/bin/python3:python3
 
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 
-.PHONY: run build dist check-install cross test interop bench
+.PHONY: run build dist check-install cross test interop fuzz bench
 
 run: build
 	@scripts/install-packages $(RUN)
@@ -41,6 +41,10 @@ test:
 interop:
 	@scripts/install-packages $(BUILD) $(TEST)
 	INTEROP=1 scripts/cargo-as-root debug test --workspace --test e2e -- --ignored interop
+
+fuzz:
+	@scripts/install-packages $(BUILD)
+	scripts/fuzz 60 $(ONLY)
 
 bench:
 	@scripts/install-packages $(BUILD) $(TEST) npm:npm

@@ -165,12 +165,12 @@ fn requests_that_must_be_read_whole_share_one_allowance() {
 #[test]
 fn commits_take_no_more_of_the_hosts_disk_than_their_limit_however_they_come() {
     let host = project();
-    host.ok("boxlink config set git.land_limit 2M; cd p; boxlink up b");
+    host.ok("boxlink config set git.land_limit 2; cd p; boxlink up b");
     let commit = "X b sh -c 'head -c 700K /dev/urandom >big; git add big; git commit -qm big'; git -C p fetch -q boxlink-b";
     host.ok(&format!("{commit}; {commit}"));
     (0..3).for_each(|_| _ = host.fails(commit, 128, "git.land_limit"));
     host.until("[ $(du -ks ../boxlink/state/boxes/b/mirror.git/objects | cut -f1) -lt 2048 ]");
-    host.ok("[ $(du -ks p/.git/objects | cut -f1) -lt 2200 ]; boxlink config set git.land_limit 9M; git -C p fetch -q boxlink-b");
+    host.ok("[ $(du -ks p/.git/objects | cut -f1) -lt 2200 ]; boxlink config set git.land_limit 9; git -C p fetch -q boxlink-b");
 }
 
 #[test]
@@ -212,7 +212,7 @@ fn from_a_local_box_the_hosts_home_daemon_agent_environment_and_loopback_are_out
 #[test]
 fn a_box_that_root_made_cannot_leave_a_setuid_program_on_a_writable_mount() {
     let host = Host::default();
-    host.ok("mkdir shared; boxlink up b --workspace none --mount shared:rw; X -w $PWD/shared b sh -c 'cp -a /bin/sh .; chmod 750 sh'");
+    host.ok("mkdir shared; boxlink up b --workspace none --mount shared:rw; X -w $PWD/shared b sh -c 'cp -aL /bin/sh .; chmod 750 sh'");
     let create = r#"python3 -c "import os; os.open(\"new\", os.O_CREAT, 0o4755)""#;
     for attempt in ["chmod u+s sh", "chmod g+s sh", create] {
         host.fails(&format!("X -w $PWD/shared b sh -c '{attempt}'"), 1, "not implemented");

@@ -18,6 +18,7 @@ mod faults;
 mod forward;
 mod guest;
 mod hostile;
+mod input;
 mod install;
 mod library;
 mod resumption;

@@ -17,7 +17,7 @@ use super::record::{Kind, Record};
 use super::{Managed, dialer, image, layout, mounts};
 use crate::daemon::transport::container::Cli;
 use crate::daemon::workspace::landing;
-use crate::daemon::{blocking, credentials, exposure, lock, tools, warn, workspace};
+use crate::daemon::{blocking, credentials, exposure, lock, tools, workspace};
 
 /// How long an adopted box gets to take its tools out when it is removed, without and with force.
 const TIDY_PATIENCE: Duration = Duration::from_secs(60);
@@ -197,13 +197,21 @@ impl Managed {
                 self.name
             )));
         }
+        for account in &record.keychain_accounts {
+            let Err(error) = credentials::erase(&record.surroundings, account).await else { continue };
+            let (kept, name) = (format!("the keychain still has {account} ({error})"), &self.name);
+            if !force {
+                return Err(Error::failed(format_args!("{kept}; `boxlink rm -f {name}` leaves it there")));
+            }
+            self.note("credential", kept);
+        }
         if !record.is_owned() {
             let _ = timeout(if force { TIDY_BRIEFLY } else { TIDY_PATIENCE }, self.leave_as_found()).await;
         }
         self.halt(force).await?;
         // Without room to say so, a removal that is cut short is merely not finished by itself.
         let _ = self.amend(|record| record.unfinished = true);
-        let kept = self.erase(&record, force, forget).await.inspect_err(|_| {
+        let kept = self.erase(&record, forget).await.inspect_err(|_| {
             // The user has been told, and may go on to use the box.
             let _ = self.amend(|now| now.unfinished = record.unfinished);
         })?;
@@ -212,28 +220,17 @@ impl Managed {
         Ok(Some(kept))
     }
 
-    async fn erase(
-        &self,
-        record: &Record,
-        force: bool,
-        forget: impl FnOnce() -> Result<()>,
-    ) -> Result<Vec<String>> {
+    async fn erase(&self, record: &Record, forget: impl FnOnce() -> Result<()>) -> Result<Vec<String>> {
         if let Kind::Image { engine, .. } = record.kind {
             let container = image::container_name(&self.name, record.id);
             image::delete(Cli(engine, &record.surroundings), &container)
                 .await
                 .map_err(Error::cannot("delete the container"))?;
         }
-        for account in &record.keychain_accounts {
-            credentials::erase(&record.surroundings, account).await;
-        }
         let folder = self.folder();
         let cannot = Error::cannot(format!("delete {}", folder.display()));
         delete_files(&folder.join(layout::FILES)).await?;
-        let kept = match workspace::forget(self).await {
-            Err(error) if !force => return Err(error),
-            kept => kept.inspect_err(|error| warn(error)).unwrap_or_default(),
-        };
+        let kept = workspace::forget(self).await?;
         forget()?;
         blocking(move || delete_folder(&folder).map_err(cannot)).await.map(|()| kept)
     }

@@ -116,12 +116,6 @@ pub async fn forget(sandbox: &Managed) -> Result<Vec<String>> {
     let (Ok(Ready { project, .. }), name) = (ready(sandbox), sandbox.name.clone()) else {
         return Ok(Vec::new());
     };
-    blocking(move || {
-        // A project that has been deleted has no remote to remove.
-        if !project.folder().join("HEAD").exists() {
-            return Ok(Vec::new());
-        }
-        remote::remove(&project, &name).map_err(Error::cannot("remove the box's git remote"))
-    })
-    .await
+    blocking(move || remote::remove(&project, &name).map_err(Error::cannot("remove the box's git remote")))
+        .await
 }

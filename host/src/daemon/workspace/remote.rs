@@ -61,6 +61,11 @@ pub fn add(project: &Git, mirror: &Git, name: &BoxName, upload_pack: &str) -> io
 
 /// Removes the remote, and returns its refs that stay because no other ref holds their commits.
 pub fn remove(project: &Git, name: &BoxName) -> io::Result<Vec<String>> {
+    // A project that has been deleted, or that git no longer opens, must not keep its box from going.
+    if !project.folder().join("HEAD").exists() || !project.command(&["rev-parse"]).output()?.status.success()
+    {
+        return Ok(Vec::new());
+    }
     let section = format!("remote.{}", name.remote());
     if project.ask(&["config", "--local", "--get-all", &format!("{section}.url")])?.is_some() {
         project.bytes(&["config", "--remove-section", &section])?;
