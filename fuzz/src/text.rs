@@ -53,7 +53,7 @@ pub fn addresses(input: &[u8]) -> bool {
 pub fn settings_seeds() -> Vec<Vec<u8>> {
     owned(&[
         "format = 1\n# mine\nssh.agent = \"sign\"\n[net]\nallow = [\n  \"npm\", # why\n]\n[box.b.github]\naccess = \"read\"\n",
-        "link = { keepalive = \"5s\" }\r\n[keys.KEY]\r\nhosts = [\"a.test\"]\r\nsource = \"env:KEY\"\r\n",
+        "link = { keepalive = \"5s\" }\r\n[keys.KEY]\r\nhosts = [\"a.test\"]\r\nsource = \"given\"\r\n",
     ])
 }
 

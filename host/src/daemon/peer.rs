@@ -1,13 +1,14 @@
 //! A client's connection, from the daemon's side.
 
 use std::io::{self, IoSliceMut};
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::mem::MaybeUninit;
+use std::os::fd::OwnedFd;
 
 use boxlink::rpc::{Answer, Call, MAX_DESCRIPTORS, RELEASE, Request};
 use boxlink::{Error, Result};
 use boxlink_protocol::codec::{self, Message};
 use boxlink_protocol::message::HostRequest;
-use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg};
+use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags, recvmsg};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, Interest};
@@ -17,15 +18,17 @@ use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 use super::boxes::Managed;
 
 #[cfg(target_os = "linux")]
-const RECEIVE: MsgFlags = MsgFlags::MSG_CMSG_CLOEXEC;
+const RECEIVE: RecvFlags = RecvFlags::CMSG_CLOEXEC;
 #[cfg(not(target_os = "linux"))]
-const RECEIVE: MsgFlags = MsgFlags::empty();
+const RECEIVE: RecvFlags = RecvFlags::empty();
 
 pub struct Peer {
     pub from: FromClient,
     pub to: ToClient,
     /// What came with the request, in the order that it was attached.
     pub descriptors: std::vec::IntoIter<OwnedFd>,
+    /// The kernel drops those for which the daemon has no number left.
+    lost_descriptors: bool,
 }
 
 pub struct FromClient {
@@ -40,25 +43,27 @@ impl Peer {
     pub async fn new(socket: UnixStream) -> io::Result<Self> {
         let mut early = vec![0; 1024];
         let receive = || {
-            let mut space = nix::cmsg_space!([i32; MAX_DESCRIPTORS]);
-            let mut buffers = [IoSliceMut::new(&mut early)];
-            let message = recvmsg::<()>(socket.as_raw_fd(), &mut buffers, Some(&mut space), RECEIVE)?;
-            let rights = message.cmsgs()?.flat_map(|control| match control {
-                ControlMessageOwned::ScmRights(numbers) => numbers,
-                _ => Vec::new(),
-            });
-            // SAFETY: the kernel has just opened these for us, and nothing else knows of them.
-            Ok((message.bytes, rights.map(|fd| unsafe { OwnedFd::from_raw_fd(fd) }).collect::<Vec<_>>()))
+            let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
+            let mut control = RecvAncillaryBuffer::new(&mut space);
+            let message = recvmsg(&socket, &mut [IoSliceMut::new(&mut early)], &mut control, RECEIVE)?;
+            let mut descriptors = Vec::new();
+            for part in control.drain() {
+                if let RecvAncillaryMessage::ScmRights(rights) = part {
+                    descriptors.extend(rights);
+                }
+            }
+            Ok((message.bytes, descriptors, message.flags.contains(ReturnFlags::CTRUNC)))
         };
-        let (count, descriptors) = socket.async_io(Interest::READABLE, receive).await?;
+        let (count, descriptors, lost_descriptors) = socket.async_io(Interest::READABLE, receive).await?;
         early.truncate(count);
         let (socket, writer) = socket.into_split();
         let from = FromClient { socket, early: io::Cursor::new(early) };
-        Ok(Self { from, to: ToClient(writer), descriptors: descriptors.into_iter() })
+        Ok(Self { from, to: ToClient(writer), descriptors: descriptors.into_iter(), lost_descriptors })
     }
 
     pub async fn call(&mut self) -> Result<Call> {
         match self.from.receive().await {
+            _ if self.lost_descriptors => Err(Error::failed("the daemon has too many open files")),
             Some(Request { release, call }) if release == RELEASE => Ok(call),
             _ => Err(Error::failed(format_args!(
                 "the daemon is of another release ({RELEASE}); run `boxlink daemon stop`, which leaves boxes running"

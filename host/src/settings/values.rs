@@ -162,7 +162,7 @@ impl SshHost {
         let name = name.strip_suffix('.').unwrap_or(name);
         let plain =
             name.len() <= 253 && name.chars().all(|c| c.is_ascii_alphanumeric() || ".-_:".contains(c));
-        if plain && !name.is_empty() && !name.starts_with('-') {
+        if plain && !name.split('.').any(str::is_empty) && !name.starts_with('-') {
             Ok((name.to_ascii_lowercase(), port))
         } else {
             Err(invalid())

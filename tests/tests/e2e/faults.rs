@@ -10,7 +10,7 @@ use boxlink_tests::{Host, SmallDisk};
 const PROJECT: &str = "git config --global user.name T; git config --global user.email t@example.test
     git init -qb main p; cd p; seq 3000 | split -l 20 -a3; seq 200000 >large; git add .; git commit -qm one";
 
-const SUM: &str = "sum() { \"$@\" sh -ec 'ls -A | grep -vx .git | cksum; cat x* large | cksum'; }; ";
+const SUM: &str = "sum() { \"$@\" sh -ec 'cksum $(ls -A | grep -vx .git)'; }; ";
 
 /// Scripts, which run in the project.
 struct Operation {
@@ -135,14 +135,14 @@ fn withstands(operation: &Operation) {
     assert_eq!(trial.host.ok("find .. -type s; ls -A ../boxlink/state/boxes"), "");
 }
 
-const SAME: &str = "[ \"$(sum X b)\" = \"$(sum env)\" ]";
+const SAME: &str = "diff <(sum X b || echo failed) <(sum env)";
 
 #[test]
 fn making_a_box() {
     withstands(&Operation {
         prepare: "boxlink rm -f b",
         action: "up b --ssh-agent sign",
-        done: "boxlink ls | grep -q sign && X b git diff --quiet HEAD && git fetch -q boxlink-b && [ \"$(sum X b)\" = \"$(sum env)\" ]",
+        done: "boxlink ls | grep -q sign && X b git diff --quiet HEAD && git fetch -q boxlink-b && diff <(sum X b) <(sum env)",
     });
 }
 
@@ -212,7 +212,7 @@ fn undoing_a_download() {
 #[test]
 fn landing_commits() {
     withstands(&Operation {
-        prepare: "boxlink up b; X b sh -c 'head -c 300K /dev/urandom >new; git add new; git commit -qm new'",
+        prepare: "boxlink up b; X b sh -c 'head -c 64K /dev/urandom >new; git add new; git commit -qm new'",
         action: "git land b",
         done: "git fsck --no-dangling && [ $(git rev-parse boxlink/b) = $(X b git rev-parse HEAD) ]",
     });
@@ -237,4 +237,40 @@ fn a_name_that_a_killed_copy_left_behind_goes_when_the_file_is_next_replaced() {
     host.fails("boxlink cp b:file d", 125, "outcome unknown");
     host.ok("grep old d/file; ls d/.boxlink-*");
     host.until("boxlink cp b:file d; [ $(ls -A d) = file ]");
+}
+
+#[test]
+fn what_a_download_wrote_before_it_was_cut_short_is_no_conflict_later() {
+    let host = Host::default();
+    host.ok(&format!("{PROJECT}; boxlink up b; X b sh -c 'echo one | tee large xaaa'"));
+    // The daemon dies between the two files.
+    let _tracer = host.start(&format!(
+        "exec strace -fp {} -o /dev/null -P xaaa -e inject=rename,renameat,renameat2:signal=KILL 2>traced",
+        host.daemon()
+    ));
+    host.until("grep attached traced");
+    host.fails("cd p; boxlink download b -y", 125, "outcome unknown");
+    host.until("grep -x one p/large && X b sh -c 'echo two >large'");
+    assert_eq!(host.ok("cd p; boxlink download b -y >/dev/null; cat large*"), "two");
+}
+
+#[test]
+fn a_command_does_not_run_without_the_input_that_the_daemon_had_no_descriptor_for() {
+    let host = Host::with_box();
+    let pid = host.daemon();
+    // The first three numbers that are free go to the connection, stdout and stderr.
+    host.until(&format!("! ss -xp | grep \"daemon.sock.*pid={pid},\""));
+    host.ok(&format!(
+        "prlimit --pid {pid} --nofile=$(seq 0 99 | grep -vxFf <(ls /proc/{pid}/fd) | sed -n 4p):"
+    ));
+    host.fails("echo text | X -i b touch ran", 125, "too many open files");
+    host.ok(&format!("prlimit --pid {pid} --nofile=1024:; X b test ! -e ran"));
+}
+
+#[test]
+fn a_deletion_is_not_forgotten_while_the_other_side_cannot_read_the_file() {
+    let host = Host::default();
+    host.ok(&format!("{PROJECT}; boxlink up b; rm large; X b chmod 0 large"));
+    assert_eq!(host.run("cd p; boxlink upload b -y").code, Some(1));
+    host.ok("cd p; X b chmod 644 large; boxlink upload b -y; X b test ! -e large");
 }

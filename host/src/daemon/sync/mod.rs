@@ -23,7 +23,7 @@ use boxlink_protocol::tree::MAX_PROBLEMS;
 use self::end::{End, InBox, OnHost};
 pub use self::equip::equip;
 use self::plan::{Plan, Survey};
-use self::state::{Agreed, Base, Exchange, Head, History};
+use self::state::{Agreed, Base, Exchange, Head, History, Pending};
 use super::blocking;
 use super::boxes::{Managed, Registry, layout};
 use super::peer::Peer;
@@ -151,6 +151,8 @@ pub async fn serve(
 
 async fn project(sandbox: &Managed, survey: &Survey<'_>, peer: &mut Peer) -> Result<Option<Applied>> {
     let planning = async {
+        settle(sandbox, Direction::Download, End::Host(survey.host)).await?;
+        settle(sandbox, Direction::Upload, End::Box(survey.inside)).await?;
         let (listed, mut base) = tokio::try_join!(survey.list(), load(sandbox))?;
         Ok((survey.plan(listed, &mut base).await?, base))
     };
@@ -166,6 +168,11 @@ async fn project(sandbox: &Managed, survey: &Survey<'_>, peer: &mut Peer) -> Res
         .iter()
         .map(|outcome| (outcome.path.clone(), base.get(&outcome.path).map(|agreed| agreed.version)));
     let before = before.collect();
+    let pending = Pending::new(&sandbox.folder(), survey.direction);
+    if !plan.outcomes.is_empty() {
+        let (pending, outcomes) = (pending.clone(), plan.outcomes.clone());
+        blocking(move || pending.save(outcomes)).await?;
+    }
     let problems =
         carry_out(sandbox, survey.direction, survey.host, survey.inside, &mut plan, before).await?;
     let failed: HashSet<_> = problems.iter().map(|problem| &problem.path).collect();
@@ -174,8 +181,26 @@ async fn project(sandbox: &Managed, survey: &Survey<'_>, peer: &mut Peer) -> Res
             plan::set(&mut base, outcome.path, outcome.agreed);
         }
         save(sandbox, base).await?;
+        pending.clear()?;
     }
     Ok(Some(report(problems)))
+}
+
+/// Tells the base how far a sync got, if one was cut short.
+async fn settle(sandbox: &Managed, direction: Direction, destination: End<'_>) -> Result<()> {
+    let pending = Pending::new(&sandbox.folder(), direction);
+    let stored = pending.clone();
+    let Some(outcomes) = blocking(move || stored.load()).await? else { return Ok(()) };
+    let seen = destination.inspect(outcomes.iter().map(|outcome| outcome.after.clone()).collect()).await?;
+    let mut base = load(sandbox).await?;
+    for (outcome, seen) in outcomes.into_iter().zip(seen) {
+        let is_readable = !matches!(seen, Seen::Unreadable(_));
+        if is_readable && seen.version() == outcome.agreed.map(|agreed| agreed.version) {
+            plan::set(&mut base, outcome.path, outcome.agreed);
+        }
+    }
+    save(sandbox, base).await?;
+    pending.clear()
 }
 
 /// Shows the plan, and waits for the client to take it or leave.

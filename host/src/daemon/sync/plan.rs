@@ -8,7 +8,7 @@ use boxlink_protocol::sync::{Change, Listed, Scope, Seen, Version, is_env_file};
 
 use super::end::{End, InBox, OnHost};
 use super::rules;
-use super::state::{Agreed, Base};
+use super::state::{Agreed, Base, Outcome};
 use crate::daemon::blocking;
 use crate::daemon::workspace::secrets;
 
@@ -21,13 +21,6 @@ pub struct Plan {
     pub outcomes: Vec<Outcome>,
     /// Whether the base was brought up to date about files that are the same on both sides.
     pub refreshed: bool,
-}
-
-pub struct Outcome {
-    pub path: OsBytes,
-    pub agreed: Option<Agreed>,
-    /// The path of the change that this waits for.
-    pub after: OsBytes,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -141,7 +134,7 @@ impl Survey<'_> {
                 // It is still there, but has come to be ignored at the source.
                 (_, Seen::Present(..), _) if !present.contains(&path) => {}
                 (_, Seen::Unreadable(why), _)
-                | (Verdict::Take | Verdict::Conflict, _, Seen::Unreadable(why)) => {
+                | (Verdict::Same | Verdict::Take | Verdict::Conflict, _, Seen::Unreadable(why)) => {
                     add(&path, Action::Refuse(format!("{why:.200}")), None);
                 }
                 (Verdict::Same | Verdict::Unchanged, ..) => {

@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 /// In a box's folder. The digit is the version of the format.
 const BASE: &str = "base.1";
 const EXCHANGES: &str = "exchanges.1";
+const PENDING: &str = "pending.1";
 
 /// A file as it was last exchanged. A side whose signature is unchanged need not read it again.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -54,6 +55,39 @@ pub fn load(folder: &Path) -> Result<Base> {
 
 pub fn save(folder: &Path, base: Base) -> Result<()> {
     write(&folder.join(BASE), base)
+}
+
+/// What the base is to say of `path` once a change is made.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Outcome {
+    pub path: OsBytes,
+    pub agreed: Option<Agreed>,
+    /// The path of the change that this waits for.
+    pub after: OsBytes,
+}
+
+/// The outcomes of a sync, from its start until the base has them.
+///
+/// Without them, what a sync that was cut short had written would pass for edits at the destination.
+#[derive(Clone)]
+pub struct Pending(PathBuf);
+
+impl Pending {
+    pub fn new(folder: &Path, direction: Direction) -> Self {
+        Self(folder.join(format!("{}-{PENDING}", name_of(direction))))
+    }
+
+    pub fn load(&self) -> Result<Option<Vec<Outcome>>> {
+        self.0.exists().then(|| read(&self.0)).transpose()
+    }
+
+    pub fn save(&self, outcomes: Vec<Outcome>) -> Result<()> {
+        write(&self.0, outcomes)
+    }
+
+    pub fn clear(&self) -> Result<()> {
+        fs::remove_file(&self.0).map_err(Error::cannot(format_args!("remove {}", self.0.display())))
+    }
 }
 
 /// One part of the record of a sync.

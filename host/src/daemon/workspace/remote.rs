@@ -1,6 +1,8 @@
 //! A box as a git remote of the project, with refs of its own there.
 
-use std::io;
+use std::collections::HashSet;
+use std::path::PathBuf;
+use std::{fs, io};
 
 use boxlink::BoxName;
 use boxlink_protocol::handshake::Token;
@@ -28,9 +30,20 @@ fn refspec(name: &BoxName) -> String {
 /// Brings the remote's refs up to date with the mirror.
 pub fn publish(project: &Git, mirror: &Git, name: &BoxName) -> io::Result<()> {
     let (mirror, refspec) = (mirror.folder().to_string_lossy(), refspec(name));
-    project
-        .bytes(&[&["-c", "protocol.file.allow=always"], FETCH.as_slice(), &[&mirror, &refspec]].concat())
-        .map(drop)
+    let words = [&["-c", "protocol.file.allow=always"], FETCH.as_slice(), &[&mirror, &refspec]].concat();
+    let earlier = half_written_packs(project);
+    project.bytes(&words).map(drop).inspect_err(|_| {
+        // git leaves its pack behind, so each try on a full disk would take up whatever room had been made.
+        half_written_packs(project).difference(&earlier).for_each(|pack| _ = fs::remove_file(pack));
+    })
+}
+
+fn half_written_packs(project: &Git) -> HashSet<PathBuf> {
+    let files = fs::read_dir(project.folder().join("objects/pack")).into_iter().flatten().flatten();
+    files
+        .filter(|file| file.file_name().as_encoded_bytes().starts_with(b"tmp_"))
+        .map(|file| file.path())
+        .collect()
 }
 
 /// Adds the box as a remote. `upload_pack` is the command with which a plain `git fetch` reaches it.
