@@ -61,3 +61,7 @@ pub use self::forward::{Forward, ForwardStatus};
 pub use self::home::Home;
 pub use self::sync::{Action, Applied, Direction, EnvFiles, FileKind, PlanEntry, Propagate, Subject};
 pub use self::text::{printable, printable_json};
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/library.md")]
+struct Manual;

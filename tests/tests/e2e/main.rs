@@ -21,6 +21,7 @@ mod hostile;
 mod input;
 mod install;
 mod library;
+mod manual;
 mod resumption;
 mod settings;
 mod soak;

@@ -69,3 +69,12 @@ fn the_terminal_survives_a_closed_window_and_the_daemon() {
     terminal.expect("got end 2");
     terminal.expect("status 3");
 }
+
+#[test]
+fn the_readmes_one_command_starts_an_agent_that_can_push() {
+    let forge = Forge::start(Host::default());
+    install(&forge, "git commit -qm work --allow-empty && git push -q origin HEAD");
+    let command = crate::manual::README.lines().find(|line| line.starts_with("    boxlink run")).unwrap();
+    forge.ok(&format!("PATH=~/.nvm/v1/bin:$PATH; cd p; {command}"));
+    assert!(forge.refs().contains("boxlink/claude-p"), "{}", forge.refs());
+}
