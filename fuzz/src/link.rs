@@ -77,10 +77,10 @@ pub fn frames(input: &[u8]) -> bool {
     let (frames, ending) = decode(input, usize::MAX);
     assert!(decode(input, 7) == (frames.clone(), ending.clone()));
     let mut again = Chunks::default();
-    frames
-        .iter()
-        .inspect(|frame| assert!(frame.data_len() <= MAX_PAYLOAD))
-        .for_each(|frame| frame.encode(&mut again));
+    frames.iter().for_each(|frame| {
+        assert!(frame.data_len() <= MAX_PAYLOAD);
+        frame.encode(&mut again);
+    });
     assert!(decode(again, usize::MAX) == (frames.clone(), Ok(())));
     ending.is_ok() && !frames.is_empty()
 }

@@ -9,11 +9,12 @@ use std::path::PathBuf;
 
 use boxlink_protocol::message::control::{Answer, Call, HostCommand, PARTLY};
 use boxlink_protocol::parcel::Piece;
+use boxlink_protocol::status::FAILED;
 use boxlink_protocol::{codec, os};
 use clap::Parser;
 use nix::sys::socket::{Shutdown, shutdown};
 
-use crate::{FAILED, access, bridge, folder, host_files};
+use crate::{access, bridge, folder, host_files};
 
 pub const NAME: &str = "boxlink-ctl";
 

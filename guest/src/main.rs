@@ -23,10 +23,8 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use boxlink_protocol::message::tools::Digest;
+use boxlink_protocol::status::FAILED;
 use clap::{Args, Parser};
-
-/// The status for a failure of the guest itself, as opposed to its main command.
-const FAILED: u8 = 125;
 
 #[derive(Debug, Parser)]
 #[command(version, about)]

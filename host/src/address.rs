@@ -63,16 +63,10 @@ impl FromStr for SshTarget {
     /// Parses `[USER@]HOST[:PORT]`, with an IPv6 address in brackets.
     fn from_str(text: &str) -> Result<Self, ()> {
         let (user, rest) = text.rsplit_once('@').map_or((None, text), |(user, rest)| (Some(user), rest));
-        let (host, port) = match rest.rsplit_once(':').filter(|_| !rest.ends_with(']')) {
-            Some((host, port)) => (host, Some(port.parse().map_err(drop)?)),
-            None => (rest, None),
-        };
-        let bracketed = host.strip_prefix('[').and_then(|host| host.strip_suffix(']'));
-        let valid = bracketed.map_or(is_plain(host, ""), |host| is_plain(host, ":"))
+        let (host, port) = boxlink_protocol::tcp::split_port(rest).ok_or(())?;
+        let valid = is_plain(host, if rest.starts_with('[') { ":" } else { "" })
             && user.is_none_or(|user| is_plain(user, "@+"));
-        valid
-            .then(|| Self { user: user.map(Into::into), host: bracketed.unwrap_or(host).into(), port })
-            .ok_or(())
+        valid.then(|| Self { user: user.map(Into::into), host: host.into(), port }).ok_or(())
     }
 }
 

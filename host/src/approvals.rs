@@ -44,6 +44,18 @@ pub enum Answer {
     Deny,
 }
 
+impl std::fmt::Display for Answer {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::Once => "once",
+            Self::ForHours => "for 3 hours",
+            Self::ForBox => "always for this box",
+            Self::ForProject => "always for this project",
+            Self::Deny => "deny",
+        })
+    }
+}
+
 /// A standing answer.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Grant {

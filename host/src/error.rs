@@ -3,6 +3,7 @@
 use std::io;
 
 use boxlink_protocol::message::Failure;
+use boxlink_protocol::status;
 use boxlink_protocol::{os, session};
 use serde::{Deserialize, Serialize};
 
@@ -101,12 +102,12 @@ impl Error {
         match self.kind {
             ErrorKind::Usage => 2,
             ErrorKind::Failed | ErrorKind::OutcomeUnknown | ErrorKind::NoSuchBox | ErrorKind::UnsavedWork => {
-                125
+                status::FAILED
             }
             ErrorKind::Unanswered => 75,
             ErrorKind::Denied => 77,
-            ErrorKind::NotExecutable => 126,
-            ErrorKind::NotFound => 127,
+            ErrorKind::NotExecutable => status::NOT_EXECUTABLE,
+            ErrorKind::NotFound => status::NOT_FOUND,
         }
     }
 }

@@ -19,6 +19,7 @@ pub mod message;
 pub mod os;
 pub mod parcel;
 pub mod session;
+pub mod status;
 pub mod sync;
 pub mod tcp;
 pub mod tree;

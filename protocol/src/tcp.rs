@@ -13,6 +13,15 @@ use crate::frame::Lane;
 use crate::os;
 use crate::session::Stream;
 
+/// Takes `HOST[:PORT]` apart. An IPv6 address loses its brackets, which it needs only before a port.
+pub fn split_port(text: &str) -> Option<(&str, Option<u16>)> {
+    let (host, port) = match text.rsplit_once(':') {
+        Some((host, port)) if host.ends_with(']') || !host.contains(':') => (host, Some(port.parse().ok()?)),
+        _ => (text, None),
+    };
+    Some((host.strip_prefix('[').and_then(|host| host.strip_suffix(']')).unwrap_or(host), port))
+}
+
 /// Connects to `port` on whichever loopback address has a server.
 pub async fn connect(port: u16) -> io::Result<TcpStream> {
     match TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await {

@@ -102,9 +102,8 @@ async fn serve(guest: Arc<Guest>, mut client: TcpStream, login: Option<String>) 
 /// The connection, and what the client is still to be told.
 async fn dial(target: &str) -> io::Result<(TcpStream, &'static [u8])> {
     let reach = async |address: &str| {
-        let split = address.rsplit_once(':').and_then(|(host, port)| Some((host, port.parse().ok()?)));
-        let (host, port) = split.unwrap_or((address, 80));
-        network::connect(host, port).await
+        let (host, port) = boxlink_protocol::tcp::split_port(address).ok_or(io::ErrorKind::InvalidInput)?;
+        network::connect(host, port.unwrap_or(80)).await
     };
     let Some(proxy) = network::own_proxy() else {
         return Ok((reach(target).await?, b"HTTP/1.1 200 OK\r\n\r\n"));

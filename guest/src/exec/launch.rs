@@ -118,6 +118,9 @@ fn is_text(exec: &Exec, program: &CString) -> bool {
 fn explain(exec: &Exec, program: &OsStr, stage: Stage, errno: Errno) -> Failure {
     let (program, why) = (program.display(), errno.desc());
     match (stage, errno) {
+        (Stage::Search, _) if program.to_string().contains(' ') => Failure::NotFound(format!(
+            "{program}: no such program in the box; give each word by itself, or use sh -c"
+        )),
         (Stage::Search, _) => Failure::NotFound(format!("{program}: no such program in the box")),
         (Stage::Exec(_), Errno::ENOENT) => Failure::NotFound(format!(
             "{program}: its interpreter or dynamic loader is not in the box (or its #! line ends in a carriage return)"

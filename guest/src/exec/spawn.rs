@@ -70,7 +70,7 @@ extern "C" fn child(shared: *mut c_void) -> c_int {
     // SAFETY: `spawn` passed a `Shared` that nothing else touches until we exec or exit.
     let shared = unsafe { &mut *shared.cast::<Shared<'_>>() };
     shared.failure = Some(prepare(shared.launch).map_or_else(|failure| failure, |()| exec(shared)));
-    c_int::from(crate::FAILED)
+    c_int::from(boxlink_protocol::status::FAILED)
 }
 
 fn prepare(launch: &Launch<'_>) -> Result<(), (Stage, Errno)> {

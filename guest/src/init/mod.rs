@@ -12,17 +12,18 @@ use std::os::fd::RawFd;
 
 use boxlink_protocol::message::exec::Exit;
 use boxlink_protocol::os::reason;
+use boxlink_protocol::status::{FAILED, of_failed_start};
 use nix::libc;
 use nix::sys::prctl;
 use nix::sys::signal::{SigSet, Signal};
 use nix::unistd::{ForkResult, Pid, fork, getpid};
 
 pub use self::machine::Machine;
+use crate::Serve;
 use crate::access::Access;
 use crate::exec::{Environment, reap};
 use crate::folder::Folder;
 use crate::server::{self, Listener};
-use crate::{FAILED, Serve};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -45,8 +46,7 @@ impl From<nix::Error> for Error {
 impl Error {
     pub fn status(&self) -> u8 {
         match self {
-            Self::Main { source, .. } if source.kind() == io::ErrorKind::NotFound => 127,
-            Self::Main { .. } => 126,
+            Self::Main { source, .. } => of_failed_start(source),
             _ => FAILED,
         }
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use boxlink_protocol::message::Failure;
 use boxlink_protocol::message::exec::{Exit, Signal, Size};
+use boxlink_protocol::status::{FAILED, NOT_EXECUTABLE, NOT_FOUND};
 use russh::server::{Handle, Msg};
 use russh::{Channel, ChannelMsg, ChannelReadHalf, ChannelWriteHalf, Sig};
 use tokio::task::JoinHandle;
@@ -13,9 +14,6 @@ use crate::exec::{Input, Output, Process, Started};
 
 /// The type of extended data that is stderr.
 const STDERR: u32 = 1;
-
-const NOT_EXECUTABLE: u8 = 126;
-const NOT_FOUND: u8 = 127;
 
 /// A command on a channel. Dropping it ends the command's tree.
 pub struct Command {
@@ -119,7 +117,7 @@ async fn explain(failure: &Failure, to_client: &ChannelWriteHalf<Msg>) -> Exit {
     Exit::Code(match failure {
         Failure::NotFound(_) => NOT_FOUND,
         Failure::NotExecutable(_) => NOT_EXECUTABLE,
-        Failure::Unsupported | Failure::Failed(_) => crate::FAILED,
+        Failure::Unsupported | Failure::Failed(_) => FAILED,
     })
 }
 

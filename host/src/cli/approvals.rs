@@ -12,12 +12,12 @@ use super::Status;
 use super::output::{self, Format};
 
 /// The keys of the live view.
-const ANSWERS: [(char, Answer, &str); 5] = [
-    ('y', Answer::Once, "once"),
-    ('h', Answer::ForHours, "for 3 hours"),
-    ('b', Answer::ForBox, "always for this box"),
-    ('p', Answer::ForProject, "always for this project"),
-    ('n', Answer::Deny, "deny"),
+const ANSWERS: [(char, Answer); 5] = [
+    ('y', Answer::Once),
+    ('h', Answer::ForHours),
+    ('b', Answer::ForBox),
+    ('p', Answer::ForProject),
+    ('n', Answer::Deny),
 ];
 
 /// A key that comes this soon after a request appears was meant for the one before.
@@ -39,6 +39,7 @@ enum Action {
     Watch,
     /// Allow a request: once, unless an option says for longer
     Allow {
+        /// The request, as `approvals` lists it
         id: String,
         /// Allow this kind of action, by this box, for 3 hours
         #[arg(long, group = "length")]
@@ -51,11 +52,17 @@ enum Action {
         project: bool,
     },
     /// Refuse a request
-    Deny { id: String },
+    Deny {
+        /// The request, as `approvals` lists it
+        id: String,
+    },
     /// List standing answers
     Grants,
     /// Take a standing answer back
-    Revoke { id: String },
+    Revoke {
+        /// The grant, as `approvals grants` lists it
+        id: String,
+    },
     /// Refuse everything that needs an answer or a grant, until resumed
     Pause,
     /// End a pause
@@ -107,7 +114,12 @@ fn grant_row(grant: &Grant) -> [String; 4] {
         humantime::format_rfc3339_seconds(std::time::UNIX_EPOCH + std::time::Duration::from_secs(until))
             .to_string()
     });
-    [grant.id.clone(), holder.unwrap_or_default(), until.unwrap_or("revoked".into()), grant.covers.clone()]
+    [
+        grant.id.clone(),
+        holder.unwrap_or_default(),
+        until.unwrap_or("you revoke it".into()),
+        grant.covers.clone(),
+    ]
 }
 
 /// All of a request, so that what is approved is what was shown.
@@ -175,11 +187,11 @@ fn watch(client: &Client) -> Result<()> {
             Event::Key(Key::Char('q') | Key::CtrlC | Key::Escape) => break,
             Event::Key(key) => {
                 let chosen = ANSWERS.iter().find(|(letter, ..)| key == Key::Char(*letter));
-                if let Some(((_, answer, words), (request, since))) =
+                if let Some(((_, answer), (request, since))) =
                     chosen.zip(shown.take_if(|(_, since)| chosen.is_some() && since.elapsed() > READING_TIME))
                 {
                     let outcome = match client.answer(&request.id, *answer) {
-                        Ok(()) => style((*words).into()).green(),
+                        Ok(()) => style(answer.to_string()).green(),
                         Err(error) => {
                             shown = Some((request, since));
                             style(error.to_string()).red()
@@ -211,7 +223,7 @@ fn watch(client: &Client) -> Result<()> {
                 {
                     let keys: Vec<_> = ANSWERS
                         .iter()
-                        .map(|(letter, _, words)| format!("{} {words}", style(letter).cyan().bold()))
+                        .map(|(letter, answer)| format!("{} {answer}", style(letter).cyan().bold()))
                         .collect();
                     output::line(format_args!(
                         "\x07{}  h, b and p allow it to: {}.\n  {}",

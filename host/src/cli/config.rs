@@ -21,19 +21,24 @@ pub struct Config {
 enum Action {
     /// Print a setting, a list with one item on each line
     Get {
+        /// The setting, as `config list` names it
         key: String,
         #[command(flatten)]
         format: Format,
     },
     /// Change a setting, with effect at once
     Set {
+        /// The setting, as `config list` names it
         key: String,
         /// The value, or the items of a list
         #[arg(required = true)]
         value: Vec<String>,
     },
     /// Go back to the default, or for a box to the setting for all boxes
-    Unset { key: String },
+    Unset {
+        /// The setting, as `config list` names it
+        key: String,
+    },
     /// Print every setting, where it comes from and what it does
     List {
         #[command(flatten)]

@@ -45,8 +45,9 @@ pub enum Git {
         #[arg(long)]
         force: bool,
     },
-    /// Merge a branch of the origin in the box [default: the box's own, else the one it came from]
+    /// Merge a branch of the origin in the box
     Pull {
+        /// The box [default: this project's], then the branch [default: the box's own, else the one it came from]
         #[arg(value_name = "[BOX] [BRANCH]", num_args = 0..=2)]
         words: Vec<String>,
     },
@@ -55,10 +56,12 @@ pub enum Git {
     Checkout {
         #[command(flatten)]
         which: WhichBox,
+        /// The branch, which `land` and `push` move from then on
         branch: String,
     },
     /// Run `gh pr OP` for the box's branch; the default, create, pushes it first
     Pr {
+        /// The box [default: this project's], an operation such as view or merge, then options for gh
         #[arg(value_name = "[BOX] [OP] [GH OPTION]", allow_hyphen_values = true)]
         words: Vec<String>,
     },

@@ -31,8 +31,14 @@ type Status = Result<u8>;
 /// For a command that did not get everything done.
 const INCOMPLETE: u8 = 1;
 
+const FIRST_STEPS: &str = "\
+To begin, in a git project:
+  boxlink run --agent claude --github push   Your coding agent in a box, with git and gh but no token
+  boxlink up dev && boxlink shell            A box with a clone of the project, and a shell in it
+  boxlink doctor                             What this machine lacks";
+
 #[derive(Debug, Parser)]
-#[command(name = "boxlink", version, about, max_term_width = 100)]
+#[command(name = "boxlink", version, about, max_term_width = 100, after_help = FIRST_STEPS)]
 pub enum Cli {
     /// Make a box for one command or shell, and remove it afterwards
     Run(boxes::Run),
@@ -163,5 +169,21 @@ fn variable(text: &str) -> std::result::Result<(String, String), String> {
         None => std::env::var(text)
             .map(|value| (text.into(), value))
             .map_err(|_| "it is not set here; use NAME=VALUE".into()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    #[test]
+    fn every_argument_has_help() {
+        let mut commands = vec![super::Cli::command()];
+        while let Some(command) = commands.pop() {
+            for argument in command.get_arguments().filter(|argument| !argument.is_hide_set()) {
+                assert!(argument.get_help().is_some(), "{} {}", command.get_name(), argument.get_id());
+            }
+            commands.extend(command.get_subcommands().filter(|command| !command.is_hide_set()).cloned());
+        }
     }
 }

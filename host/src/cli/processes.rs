@@ -91,6 +91,11 @@ impl Attach {
         } else {
             follow(attach(if takes_input { Stdio::Inherit } else { Stdio::Null })?)?
         };
+        drop(foreground);
+        if exit.is_none() {
+            let _ = writeln!(io::stderr());
+            output::remark(format_args!("{id} is still running"));
+        }
         Ok(exit.map_or(0, Exit::code))
     }
 }

@@ -149,6 +149,9 @@ impl Git<'_> {
         let local = format!("refs/heads/{branch}");
         let start = match self.commit(&local) {
             Some(commit) => self.offer(commit, format!("refs/boxlink/heads/{branch}"))?,
+            None if self.checkout.origin.is_none() => {
+                return Err(Error::failed(format_args!("the project has no branch {branch}")));
+            }
             None => self.bring(branch)?,
         };
         let git = |words: &[&str]| self.sandbox.command("git").args(words);

@@ -152,13 +152,7 @@ impl SshHost {
     /// Takes `HOST[:PORT]` apart, for any kind of server.
     pub(super) fn split(text: &str) -> Result<(String, Option<u16>), String> {
         let invalid = || "expected HOST or HOST:PORT, with no wildcards".to_owned();
-        let (name, port) = match text.rsplit_once(':') {
-            Some((name, port)) if name.ends_with(']') || !name.contains(':') => {
-                (name, Some(port.parse().map_err(|_| invalid())?))
-            }
-            _ => (text, None),
-        };
-        let name = name.strip_prefix('[').and_then(|name| name.strip_suffix(']')).unwrap_or(name);
+        let (name, port) = boxlink_protocol::tcp::split_port(text).ok_or_else(invalid)?;
         let name = name.strip_suffix('.').unwrap_or(name);
         let plain =
             name.len() <= 253 && name.chars().all(|c| c.is_ascii_alphanumeric() || ".-_:".contains(c));

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::codec::Message;
 use crate::os::OsBytes;
+use crate::status;
 
 /// A command to run.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -106,8 +107,8 @@ impl Exit {
     pub fn code(self) -> u8 {
         match self {
             Self::Code(code) => code,
-            Self::Signal(signal) => signal.0 | 128,
-            Self::TimedOut => 124,
+            Self::Signal(signal) => signal.0 | status::SIGNALLED,
+            Self::TimedOut => status::TIMED_OUT,
         }
     }
 

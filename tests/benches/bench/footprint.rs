@@ -56,6 +56,7 @@ fn idle() {
         "MiB",
         Some(3.0),
     );
+    figure("the same, without the pages of its program", sum("smaps_rollup", "Pss_Anon") / MIB, "MiB", None);
     figure("an idle guest: wakes in each keepalive interval", wakes, "wakes", None);
     figure("an idle guest: its program", guest.metadata().unwrap().len() as f64 / 1e6, "MB", Some(4.0));
 }
@@ -108,11 +109,14 @@ fn tenfold(what: &str, make: impl Fn(&Host, &str, usize)) {
         )
     };
     let round_trip = |host: &Host| drop(host.ok("boxlink cp it b:; boxlink cp b:it back"));
+    let twice = |host: &Host| drop(host.ok("cp -a it between; cp -a between back"));
     Race::new(large, format!("ten times the size, in and out: {what}"), 3)
-        .before(in_each("X b rm -rf it; rm -rf back"))
+        .before(in_each("X b rm -rf it; rm -rf between back"))
         .check(in_each("[ ! -e back ] || diff -rq it back"))
         .call("boxlink", || round_trip(large))
         .call("a tenth of it", || round_trip(small))
+        .call("cp, twice", || twice(large))
+        .call("cp of the tenth", || twice(small))
         .within(12.0, "a tenth of it")
         .run();
     let peak = |host: &Host| {

@@ -79,17 +79,21 @@ fn host_access(Arena { host, .. }: &Arena) {
     if !is_wanted("from a box to the host") {
         return;
     }
-    host.ok("git init -q calls; cd calls; head -c 64M /dev/urandom >file
-        boxlink up calls --workspace none; boxlink config set --box calls host.access always");
+    // The arena is below /dev, from which a box is given nothing.
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let file = file.path().display();
+    host.ok(&format!(
+        "head -c 64M /dev/urandom >{file}; boxlink up calls --workspace none; boxlink config set --box calls host.access always"
+    ));
     Race::new(host, "from a box to the host: a command", 51)
         .process("boxlink", "boxlink exec calls boxlink-ctl run --reason timing -- /bin/true")
         .process("ssh", "ssh -F ssh peer /bin/true")
         .run();
     Race::new(host, "from a box to the host: fetching 64 MiB", 5)
         .before("X calls rm -f file")
-        .check("X calls cat file | cmp - calls/file")
-        .process("boxlink", "boxlink exec calls boxlink-ctl cp host:file")
-        .process("boxlink cp", "boxlink cp calls/file calls:")
+        .check(format!("X calls cat file | cmp - {file}"))
+        .process("boxlink", &format!("boxlink exec calls boxlink-ctl cp host:{file} file"))
+        .process("boxlink cp", &format!("boxlink cp {file} calls:file"))
         .run();
-    host.ok("boxlink rm -f calls; rm -rf calls");
+    host.ok("boxlink rm -f calls");
 }

@@ -18,7 +18,7 @@ pub async fn serve(context: &Context, call: ApprovalCall, peer: &mut Peer) -> Re
         ApprovalCall::Answer(id, answer) => {
             let request = queue.answer(&id, answer)?;
             let decision = if answer == Answer::Deny { Decision::Deny } else { Decision::Allow };
-            Entry::new(Some(&request.box_name), "answer", format_args!("{answer:?}: {}", request.action))
+            Entry::new(Some(&request.box_name), "answer", format_args!("{answer}: {}", request.action))
                 .decided(decision, &format!("answer {id}"))
         }
         ApprovalCall::Revoke(id) => queue.revoke(&id).map(|grant| {

@@ -114,6 +114,7 @@ impl Bubblewrap {
         let others = "root:x:0:0::/root:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n";
         self.write("/etc/passwd", &format!("{USER}:x:{UID}:{UID}::{HOME}:{shell}\n{others}"))?;
         self.write("/etc/group", &format!("{USER}:x:{UID}:\nroot:x:0:\nnogroup:x:65534:\n"))?;
+        self.write("/etc/bash.bashrc", "PS1='\\u@\\h:\\w\\$ '\n")?;
         self.write("/etc/hosts", &format!("127.0.0.1 localhost {name}\n::1 localhost\n"))
     }
 

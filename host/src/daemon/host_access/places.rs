@@ -98,7 +98,7 @@ impl Places {
         let folded = lower(&real);
         if self.closed.iter().any(|closed| folded.starts_with(closed)) {
             return Err(io::Error::other(
-                "keychains, browser profiles and boxlink's own files are never copied",
+                "keychains, browser profiles, /proc, /sys, /dev and boxlink's own files are never copied",
             ));
         }
         Ok(real)

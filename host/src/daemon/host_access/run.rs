@@ -9,6 +9,7 @@ use boxlink::{Error, ErrorKind, Result};
 use boxlink_protocol::codec;
 use boxlink_protocol::message::control::{Answer, HostCommand, PARTLY};
 use boxlink_protocol::session::Sender;
+use boxlink_protocol::status::TIMED_OUT;
 use tokio::net::UnixStream;
 
 use super::places::Places;
@@ -21,9 +22,6 @@ use crate::daemon::transport::command;
 const EVENT: &str = "host.run";
 const MAX_TIME: Duration = Duration::from_secs(600);
 const MAX_OUTPUT: usize = 5_000_000;
-
-/// What the command line exits with after a timeout.
-const TIMED_OUT: u8 = 124;
 
 pub async fn run(sandbox: &Managed, caller: &Caller, asked: HostCommand, to: &mut Sender) -> Result<u8> {
     super::admit(sandbox, EVENT).await?;

@@ -13,6 +13,7 @@ use std::sync::{Arc, Mutex};
 use boxlink_protocol::codec;
 use boxlink_protocol::message::control::Answer;
 use boxlink_protocol::os::{OsBytes, reason};
+use boxlink_protocol::status::{SIGNALLED, of_failed_start};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
@@ -41,7 +42,7 @@ pub fn run() -> io::Result<()> {
         Ok(child) => child,
         Err(error) => {
             report(Answer::Stderr(format!("boxlink: {program}: {}\n", reason(&error)).as_str().into()))?;
-            return report(Answer::Exit(if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 }));
+            return report(Answer::Exit(of_failed_start(&error)));
         }
     };
     // The command's group, until the command has ended by itself.
@@ -71,7 +72,7 @@ pub fn run() -> io::Result<()> {
     });
     if let (true, Ok(status)) = (complete, child.wait()) {
         *lock(&running) = None;
-        let code = status.code().unwrap_or(128 + status.signal().unwrap_or(0));
+        let code = status.code().unwrap_or(i32::from(SIGNALLED) + status.signal().unwrap_or(0));
         report(Answer::Exit(code.try_into().unwrap_or(u8::MAX)))?;
     }
     watcher.join().unwrap_or(Ok(()))
