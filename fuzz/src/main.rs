@@ -20,4 +20,6 @@ fn plant_seeds() {
     }
 }
 
-libfuzzer_sys::fuzz_target!(init: plant_seeds(), |input: &[u8]| _ = (TARGET.run)(input));
+libfuzzer_sys::fuzz_target!(init: plant_seeds(), |input: &[u8]| {
+    (TARGET.run)(input);
+});

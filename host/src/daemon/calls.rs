@@ -114,10 +114,12 @@ async fn dispatch_to_box(
         BoxCall::Equip(name, caller) => {
             let agent =
                 boxlink::Agent::find(&name).ok_or_else(|| boxlink::Error::usage("there is no such agent"))?;
-            peer.to.send(sync::equip(&sandbox, agent, &caller).await).await;
+            peer.to.send(peer.from.unless_long_gone(sync::equip(&sandbox, agent, &caller)).await).await;
         }
         BoxCall::Expose(exposure) => peer.to.send(super::exposure::set(&sandbox, exposure).await).await,
-        BoxCall::Undo(direction) => peer.to.send(sync::undo(&sandbox, direction).await).await,
+        BoxCall::Undo(direction) => {
+            peer.to.send(peer.from.unless_long_gone(sync::undo(&sandbox, direction)).await).await;
+        }
         BoxCall::Fetch => {
             let Ready { checkout, mirror, .. } = workspace::ready(&sandbox)?;
             sandbox.link.first_attempt().await;

@@ -3,6 +3,7 @@
 use std::io::{self, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
+use std::time::Duration;
 
 use boxlink::rpc::{Answer, Call, MAX_DESCRIPTORS, RELEASE, Request};
 use boxlink::{Error, Result};
@@ -14,6 +15,7 @@ use serde::de::DeserializeOwned;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, Interest};
 use tokio::net::UnixStream;
 use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
+use tokio::time::timeout;
 
 use super::boxes::Managed;
 
@@ -98,6 +100,17 @@ impl FromClient {
             biased;
             outcome = work => outcome,
             () = self.left() => Err(Error::failed("the client left")),
+        }
+    }
+
+    /// The same for work that is better finished. It gets a while longer once the client has left.
+    pub async fn unless_long_gone<T>(&mut self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        const GRACE: Duration = Duration::from_secs(10);
+        let mut work = std::pin::pin!(work);
+        tokio::select! {
+            biased;
+            outcome = &mut work => outcome,
+            () = self.left() => timeout(GRACE, work).await.map_err(|_| Error::failed("the client left"))?,
         }
     }
 }

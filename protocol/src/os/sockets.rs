@@ -52,7 +52,7 @@ pub fn enlarge_socket(socket: &impl AsFd) {
 pub fn enlarge_vsock(socket: &impl AsFd) {
     const BUFFER_MAX_SIZE: libc::c_int = 2;
     const BUFFER_SIZE: libc::c_int = 0;
-    let (fd, size) = (socket.as_fd().as_raw_fd(), crate::link::limits::MAX_WINDOW as u64);
+    let (fd, size) = (socket.as_fd().as_raw_fd(), crate::link::limits::MAX_DISTANT_WINDOW as u64);
     for option in [BUFFER_MAX_SIZE, BUFFER_SIZE] {
         // SAFETY: the pointer is to a live `u64`, whose size is given. Any size works, so failure is ignored.
         unsafe { libc::setsockopt(fd, libc::AF_VSOCK, option, (&raw const size).cast(), 8) };

@@ -11,7 +11,7 @@ use nix::fcntl::{AtFlags, renameat};
 use nix::sys::stat::{FileStat, SFlag, fstatat};
 use nix::unistd::symlinkat;
 
-use super::journal::{Journal, edited};
+use super::journal::{EDITED, Journal, edited};
 use super::root::identity;
 use super::{Change, Kind, Root, Version};
 use crate::digest::copy_hashed;
@@ -60,14 +60,26 @@ pub fn undo(folder: &Path, journals: &Path, name: Token) -> io::Result<Vec<Probl
         journal.steps()?.into_iter().partition(|step| step.change.old.is_none());
     for step in added.into_iter().chain(others) {
         let Change { path, old, new, .. } = &step.change;
-        editor.attempt(path, |editor| match (editor.root.read(&path.0, io::sink())?.unzip(), old) {
+        let restore = |editor: &mut Editor| match (editor.root.read(&path.0, io::sink())?.unzip(), old) {
             ((now, _), _) if now == *old => Ok(()),
             ((now, _), _) if now != *new => Err(edited()),
             ((_, stat), None) => editor.delete(path, stat),
             ((_, stat), Some(old)) => editor.write(path, stat, *old, step.mode, journal.old_content(&step)?),
+        };
+        editor.attempt(path, |editor| {
+            restore(editor).map_err(|error| if is_in_the_way(&error) { edited() } else { error })
         });
     }
+    if editor.problems.iter().all(|problem| problem.reason == EDITED) {
+        journal.retire();
+    }
     Ok(editor.problems)
+}
+
+/// Whether something of another kind has been put at a path, or at one of its folders.
+fn is_in_the_way(error: &io::Error) -> bool {
+    error.raw_os_error() == Some(Errno::ELOOP as i32)
+        || matches!(error.kind(), io::ErrorKind::NotADirectory | io::ErrorKind::InvalidInput)
 }
 
 /// Removes the temporary names of syncs that were killed. No sync may be running.
@@ -145,9 +157,10 @@ impl Editor {
         content: impl Read,
     ) -> io::Result<()> {
         let (folder, name) = self.root.locate(&path.0, true).map_err(|errno| match errno {
-            Errno::ELOOP | Errno::ENOTDIR => {
-                io::Error::other("a file or link stands where one of its folders would")
-            }
+            Errno::ELOOP | Errno::ENOTDIR => io::Error::new(
+                io::ErrorKind::NotADirectory,
+                "a file or link stands where one of its folders would",
+            ),
             other => other.into(),
         })?;
         let content = content.take(new.size.saturating_add(1));
@@ -194,10 +207,13 @@ impl Editor {
         renameat(folder, name, folder, aside.name())?;
         if !is_old(aside.name()) {
             if aside.rename_to_vacant(name).is_err() {
-                // Under a name of its own, nothing later takes it for a leftover.
-                let rescued = Temporary::new(folder);
-                let _ = renameat(folder, aside.name(), folder, rescued.name());
-                [aside, rescued].into_iter().for_each(Temporary::keep);
+                // Two edits came at once. The first gets a name that nothing takes for a leftover.
+                let rescued = format!("boxlink-rescued-{}", Token::random());
+                let _ = renameat(folder, aside.name(), folder, rescued.as_str());
+                aside.keep();
+                return Err(io::Error::other(format!(
+                    "it was changed twice meanwhile; see {rescued} beside it"
+                )));
             }
             return Err(edited());
         }

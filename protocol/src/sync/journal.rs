@@ -26,7 +26,7 @@ pub const JOURNALS_KEPT: usize = 10;
 /// The one journal of all the changes that nobody will take back, which therefore displace none that might be.
 pub const NOT_TO_UNDO: Token = Token(0);
 
-/// Why a change is left out for good, as opposed to having failed.
+/// Why a change is left out for good, as opposed to having failed. The host looks for these very words.
 pub const EDITED: &str = "it was changed meanwhile, and is left as it is";
 
 /// A change, and where what it replaces is kept.
@@ -110,6 +110,11 @@ impl Journal {
         let mut bytes = BytesMut::new();
         batches::encode(steps, &mut bytes)?;
         os::replace_file(&self.0.join(CHANGES), &bytes, 0o600).map(|()| prepared)
+    }
+
+    /// Makes it the first to go, so that it displaces none that can still be undone.
+    pub fn retire(&self) {
+        let _ = File::open(self.0.join(CONTENTS)).and_then(|file| file.set_modified(std::time::UNIX_EPOCH));
     }
 
     fn forget_oldest(&self) {

@@ -136,7 +136,7 @@ impl Root {
                     stat,
                 )))
             }
-            _ => Err(io::Error::other("it is not a file, a folder or a link")),
+            _ => Err(io::Error::new(io::ErrorKind::InvalidInput, "it is not a file, a folder or a link")),
         }
     }
 }

@@ -128,6 +128,11 @@ impl Reader {
         self.room.watch(on_disk);
     }
 
+    /// Holds `content` to the same rule, for a receiver that writes more than it was sent.
+    pub fn metered(&mut self, content: impl io::Read) -> impl io::Read {
+        self.room.meter(content)
+    }
+
     /// Whether more than one root may come.
     pub fn has_several_roots(&self) -> bool {
         self.several
@@ -189,7 +194,11 @@ impl Reader {
                 self.room.take(length)?;
                 (Piece::Data(bytes), length)
             }
-            Unit::Record(Record::Hole(length)) => (Piece::Hole(length), length),
+            Unit::Record(Record::Hole(length)) => {
+                // What follows it starts a block of its own.
+                self.room.take(ENTRY_SIZE)?;
+                (Piece::Hole(length), length)
+            }
             Unit::Record(Record::Done) => (Piece::Done, 0),
             Unit::Record(Record::Abandon) => (Piece::Abandoned, 0),
             Unit::Record(_) => return Err(out_of_place()),
@@ -281,9 +290,9 @@ impl io::Read for Content<'_> {
             match &mut self.piece {
                 Piece::Data(bytes) if !bytes.is_empty() => return bytes.reader().read(into),
                 Piece::Hole(left @ 1..) => {
-                    let count = io::repeat(0).take(*left).read(into)?;
+                    let count = self.reader.metered(io::repeat(0).take(*left)).read(into)?;
                     *left -= count as u64;
-                    return self.reader.room.take(count as u64).map(|()| count).map_err(io::Error::other);
+                    return Ok(count);
                 }
                 Piece::Done => return Ok(0),
                 Piece::Abandoned => return Err(io::Error::other("it could not be read whole at the source")),

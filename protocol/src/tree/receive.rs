@@ -296,7 +296,7 @@ impl Disk {
         // Contents that go into an existing folder leave that folder as it is.
         let Some(name) = name.or_else(|| self.placement.rename.take()) else {
             let (folder, failure) = split(self.placement.folder.try_clone());
-            self.levels.push(Level { folder, ..Level::SKIPPED });
+            self.levels.push(Level { folder, existed: true, ..Level::SKIPPED });
             return failure.map(|error| (self.place(".".into()), error));
         };
         let place = self.place(name);

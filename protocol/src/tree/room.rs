@@ -1,5 +1,6 @@
 //! Keeps a tree that never ends from filling a disk.
 
+use std::io::{self, Read};
 use std::os::fd::OwnedFd;
 
 use nix::sys::statvfs::fstatvfs;
@@ -34,8 +35,26 @@ impl Room {
         if self.unchecked < CHECK_EVERY {
             return Ok(());
         }
+        // A full disk is checked again at every step, so a receiver that carries on gets no further.
+        if self.disks.iter().any(is_nearly_full) {
+            return Err(Error::NoRoom);
+        }
         self.unchecked = 0;
-        if self.disks.iter().any(is_nearly_full) { Err(Error::NoRoom) } else { Ok(()) }
+        Ok(())
+    }
+
+    /// Takes room for all that is read from `content`.
+    pub fn meter(&mut self, content: impl Read) -> impl Read {
+        Metered(self, content)
+    }
+}
+
+struct Metered<'a, R>(&'a mut Room, R);
+
+impl<R: Read> Read for Metered<'_, R> {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        let count = self.1.read(into)?;
+        self.0.take(count as u64).map(|()| count).map_err(io::Error::other)
     }
 }
 

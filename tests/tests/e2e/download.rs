@@ -244,3 +244,27 @@ fn an_agents_settings_are_only_added_without_logins_and_can_go_on_to_other_boxes
     host.fails("boxlink download claude b -y --propagate all", 0, "added 2 to stranger");
     assert_eq!(host.ok("boxlink download codex b -y; test ! -e ~/.codex"), "nothing to do");
 }
+
+#[test]
+fn syncs_that_were_undone_or_built_over_do_not_stand_in_the_way_of_an_older_one() {
+    let host = cloned();
+    host.ok("cd p; X b sh -c 'echo first >a'; boxlink download -y; X b sh -c 'echo second >dir/file'
+        for _ in $(seq 11); do boxlink download -y; boxlink download --undo; done
+        boxlink download -y; mv dir ../moved; ln -s ../moved dir");
+    host.fails("cd p; boxlink download --undo", 1, "changed meanwhile");
+    assert_eq!(host.ok("cd p; boxlink download --undo; cat a"), "a");
+}
+
+#[test]
+fn a_box_that_stalls_in_a_sync_does_not_keep_the_next_from_starting() {
+    let host = cloned();
+    host.ok("cd p; echo new >a; boxlink upload -y");
+    let guest = host.local_server("b");
+    host.ok(&format!(
+        "cd p; boxlink config set link.keepalive 1h; boxlink daemon stop; X b true; kill -STOP {guest}
+        timeout 0.5 boxlink upload --undo || [ $? = 124 ]"
+    ));
+    host.fails("cd p; boxlink download --undo", 125, "another sync");
+    host.until("cd p; boxlink download --undo 2>&1 | grep 'nothing to undo'");
+    host.ok(&format!("kill -CONT {guest}"));
+}

@@ -274,3 +274,11 @@ fn a_deletion_is_not_forgotten_while_the_other_side_cannot_read_the_file() {
     assert_eq!(host.run("cd p; boxlink upload b -y").code, Some(1));
     host.ok("cd p; X b chmod 644 large; boxlink upload b -y; X b test ! -e large");
 }
+
+#[test]
+fn a_box_whose_removal_failed_keeps_its_files_through_later_daemons() {
+    let host = Host::default();
+    host.ok(&format!("{PROJECT}; boxlink up b; X b touch /home/box/mine; touch .git/config.lock"));
+    host.fails("boxlink rm b", 125, "cannot remove the box's git remote");
+    host.ok("rm p/.git/config.lock; boxlink daemon stop; X b test -e /home/box/mine; boxlink rm b");
+}

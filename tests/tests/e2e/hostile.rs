@@ -91,6 +91,29 @@ fn a_tree_that_never_ends_stops_short_of_the_end_of_the_disk() {
 }
 
 #[test]
+fn neither_holes_nor_a_download_get_round_the_room_that_is_left() {
+    let disk = SmallDisk::new(400);
+    let host = Host::in_folder(disk.path());
+    let has_room = "[ $(df -m --output=avail . | tail -1) -ge 10 ]";
+    let _guest = endless(&host, |writer, round| {
+        (round > 0).then_some(()).or_else(|| writer.record(&file("sieve", false)).ok())?;
+        writer.bytes(&[1]).and_then(|()| writer.record(&Record::Hole(4095))).ok()
+    });
+    host.fails("boxlink cp b:it .", 1, "the disk is nearly full");
+
+    host.ok(
+        "git init -q p; cd p; git -c user.name=T -c user.email=t@example.test commit -qm one --allow-empty
+        boxlink up real; X real truncate -s 1G /tmp/sparse",
+    );
+    host.fails("boxlink cp real:/tmp/sparse - >it.tar", 1, "the disk is nearly full");
+    host.ok(&format!(
+        "{has_room}; rm it.tar; X real sh -c 'for n in $(seq 500); do truncate -s 1M f$n; done'"
+    ));
+    host.fails("cd p; boxlink download real -y", 1, "the disk is nearly full");
+    host.ok(has_room);
+}
+
+#[test]
 fn a_tree_cannot_make_the_host_remember_without_end() {
     let links: fn(&mut Writer, u32) -> _ = |writer, _| {
         writer.record(&file(&"x".repeat(1000), true)).and_then(|()| writer.record(&Record::Abandon)).ok()
@@ -180,6 +203,7 @@ fn the_host_never_runs_git_in_a_repository_that_a_box_could_have_written() {
         echo gitdir: /nowhere | tee /tmp/theirs/.git >/tmp/mine/.git'; boxlink cp b:/tmp/theirs .");
     assert!(host.ok("boxlink download b -y").contains("in another repository"));
     host.fails("cd p; boxlink cp b:/tmp/mine .", 1, "nor make one of a folder of yours");
+    host.fails("cd p; boxlink cp b:/tmp/mine/. mine", 1, "nor make one of a folder of yours");
     host.ok("[ ! -e p/mine/.git ] && [ ! -e p/theirs/new ]");
 }
 

@@ -186,6 +186,16 @@ impl Managed {
         forget: impl FnOnce() -> Result<()>,
     ) -> Result<Option<Vec<String>>> {
         let Ok(mut life) = self.seize().await else { return Ok(None) };
+        let kept = self.dismantle(force, forget).await.inspect_err(|_| {
+            // The box is still listed and may be used, so no later daemon may finish the job unasked.
+            let _ = self.amend(|record| record.unfinished = false);
+        })?;
+        self.forwards.close_all();
+        *life = Life::Deleted;
+        Ok(Some(kept))
+    }
+
+    async fn dismantle(&self, force: bool, forget: impl FnOnce() -> Result<()>) -> Result<Vec<String>> {
         let record = self.record().clone();
         if record.exposure.is_some()
             && let Err(error) = exposure::set(self, None).await
@@ -211,16 +221,19 @@ impl Managed {
         self.halt(force).await?;
         // Without room to say so, a removal that is cut short is merely not finished by itself.
         let _ = self.amend(|record| record.unfinished = true);
-        let kept = self.erase(&record, forget).await.inspect_err(|_| {
-            // The user has been told, and may go on to use the box.
-            let _ = self.amend(|now| now.unfinished = record.unfinished);
-        })?;
-        self.forwards.close_all();
-        *life = Life::Deleted;
-        Ok(Some(kept))
+        self.erase(&record, force, forget).await
     }
 
-    async fn erase(&self, record: &Record, forget: impl FnOnce() -> Result<()>) -> Result<Vec<String>> {
+    async fn erase(
+        &self,
+        record: &Record,
+        force: bool,
+        forget: impl FnOnce() -> Result<()>,
+    ) -> Result<Vec<String>> {
+        let kept = match workspace::forget(self).await {
+            Err(error) if !force => return Err(error),
+            kept => kept,
+        };
         if let Kind::Image { engine, .. } = record.kind {
             let container = image::container_name(&self.name, record.id);
             image::delete(Cli(engine, &record.surroundings), &container)
@@ -230,7 +243,8 @@ impl Managed {
         let folder = self.folder();
         let cannot = Error::cannot(format!("delete {}", folder.display()));
         delete_files(&folder.join(layout::FILES)).await?;
-        let kept = workspace::forget(self).await?;
+        // Deleting the files may have made the room that this lacked.
+        let kept = if let Ok(kept) = kept { kept } else { workspace::forget(self).await? };
         forget()?;
         blocking(move || delete_folder(&folder).map_err(cannot)).await.map(|()| kept)
     }

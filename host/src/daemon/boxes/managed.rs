@@ -34,6 +34,8 @@ pub struct Managed {
     pub landing: Landing,
     /// Held from the planning of a sync to its end.
     pub syncing: tokio::sync::Mutex<()>,
+    /// Held while an agent's settings are added, which always go by the same journal.
+    pub equipping: tokio::sync::Mutex<()>,
     pub proxy: proxy::State,
     pub share: Share,
     pub leases: exposure::Leases,
@@ -57,6 +59,7 @@ impl Managed {
             forwards: Forwards::default(),
             landing: Landing::default(),
             syncing: Default::default(),
+            equipping: Default::default(),
             proxy: proxy::State::default(),
             briefing: Default::default(),
             share: Share::default(),

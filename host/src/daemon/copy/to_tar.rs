@@ -98,7 +98,7 @@ impl Packer {
                 }
                 let Ok(Some((size, content))) = spooled else { return Ok(spooled.map(drop)) };
                 self.report.count(size);
-                return Ok(self.append(EntryType::Regular, &path, meta, size, content));
+                return Ok(self.append(EntryType::Regular, &path, meta, size, reader.metered(content)));
             }
             Item::Symlink { name, meta, target } => {
                 let path = self.path(&name)?;

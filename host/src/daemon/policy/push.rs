@@ -81,13 +81,15 @@ impl Arriving {
         self.bytes.extend_from_slice(piece);
         let mut rest = &self.bytes[self.scanned..];
         loop {
-            let parsed = match pkt_line::take(&mut rest) {
-                Ok(Line::Flush) => Commands::parse(&self.bytes),
-                Ok(_) => Err(Error::Short),
+            let line = match pkt_line::take(&mut rest) {
                 Err(pkt_line::Error::Short) if self.bytes.len() <= MAX_COMMANDS_SIZE => return Ok(None),
-                Err(error) => return Err(error.into()),
+                line => line?,
             };
             self.scanned = self.bytes.len() - rest.len();
+            let parsed = match line {
+                Line::Flush => Commands::parse(&self.bytes[..self.scanned]),
+                _ => Err(Error::Short),
+            };
             if parsed != Err(Error::Short) {
                 return parsed.map(Some);
             }
@@ -222,5 +224,12 @@ mod tests {
             Err(Error::Malformed)
         );
         assert_eq!(parse(&["push-cert\0report-status", "=0000"]), Err(Error::Certificate));
+    }
+
+    #[test]
+    fn what_has_arrived_beyond_a_flush_waits_for_the_next() {
+        let command = format!("{} {} refs/heads/a\0push-options", "0".repeat(40), "a".repeat(40));
+        let start = [&pkt_line::encode(b"", command.as_bytes())[..], b"00000001"].concat();
+        assert_eq!(Arriving::default().add(&start), Ok(None));
     }
 }

@@ -67,18 +67,7 @@ pub async fn propagate(
     settings: &[(OsBytes, Version)],
     to: &Managed,
 ) -> Result<usize> {
-    // One box that does not answer must not hold up the rest.
-    const PATIENCE: std::time::Duration = std::time::Duration::from_secs(120);
-    let added = tokio::time::timeout(PATIENCE, add_lacking(agent, host, settings, to)).await;
-    added.map_err(|_| Error::failed("it took too long"))?
-}
-
-async fn add_lacking(
-    agent: &Agent,
-    host: &OnHost,
-    settings: &[(OsBytes, Version)],
-    to: &Managed,
-) -> Result<usize> {
+    let _turn = to.equipping.lock().await;
     let (session, _) = to.link.current().ok_or_else(|| Error::failed("it is not running"))?;
     let inside = InBox { session, root: agent.folder.into() };
     let seen = End::Box(&inside).inspect(settings.iter().map(|(path, _)| path.clone()).collect()).await?;

@@ -9,6 +9,7 @@ mod state;
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use boxlink::rpc::Surroundings;
 use boxlink::{
@@ -19,6 +20,7 @@ use boxlink_protocol::os::OsBytes;
 use boxlink_protocol::session::Session;
 use boxlink_protocol::sync::{EDITED, Seen};
 use boxlink_protocol::tree::MAX_PROBLEMS;
+use tokio::time::timeout;
 
 use self::end::{End, InBox, OnHost};
 pub use self::equip::equip;
@@ -32,6 +34,9 @@ use super::workspace::ready;
 
 /// How many lines of a plan go to the client in one message.
 const BATCH: usize = 500;
+
+/// One box that does not answer must not hold up the rest.
+const PROPAGATE_PATIENCE: Duration = Duration::from_secs(120);
 
 fn on_host(sandbox: &Managed, root: impl Into<PathBuf>) -> OnHost {
     OnHost {
@@ -130,14 +135,16 @@ pub async fn serve(
             if !agrees(peer, &mut plan).await {
                 return Ok(());
             }
-            let mut applied =
-                report(carry_out(sandbox, Direction::Download, &host, &inside, &mut plan, Vec::new()).await?);
+            let work = carry_out(sandbox, Direction::Download, &host, &inside, &mut plan, Vec::new());
+            let mut applied = report(peer.from.unless_long_gone(work).await?);
             let project = sandbox.record().project.clone();
             let in_reach = |other: &Managed| {
                 propagate.is_some_and(|reach| reach == Propagate::All || other.record().project == project)
             };
             for other in registry.all().iter().filter(|other| other.name != sandbox.name && in_reach(other)) {
-                let added = agents::propagate(agent, &host, &shared, other).await;
+                let added =
+                    timeout(PROPAGATE_PATIENCE, agents::propagate(agent, &host, &shared, other)).await;
+                let added = added.unwrap_or_else(|_| Err(Error::failed("it took too long")));
                 applied.propagated.push((other.name.clone(), added.map_err(|error| error.to_string())));
             }
             Some(applied)
@@ -173,8 +180,8 @@ async fn project(sandbox: &Managed, survey: &Survey<'_>, peer: &mut Peer) -> Res
         let (pending, outcomes) = (pending.clone(), plan.outcomes.clone());
         blocking(move || pending.save(outcomes)).await?;
     }
-    let problems =
-        carry_out(sandbox, survey.direction, survey.host, survey.inside, &mut plan, before).await?;
+    let work = carry_out(sandbox, survey.direction, survey.host, survey.inside, &mut plan, before);
+    let problems = peer.from.unless_long_gone(work).await?;
     let failed: HashSet<_> = problems.iter().map(|problem| &problem.path).collect();
     if !plan.outcomes.is_empty() {
         for outcome in plan.outcomes.into_iter().filter(|outcome| !failed.contains(&outcome.after)) {

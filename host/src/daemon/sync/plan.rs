@@ -203,11 +203,14 @@ impl Survey<'_> {
                 let untracked = listed
                     .into_iter()
                     .filter(|listed| !listed.tracked && paths.binary_search(&listed.path).is_ok());
-                let secret = |path: &OsBytes| {
-                    !(with_env && is_env_file(&path.0)) && secrets::is_secret(git.folder(), &path.0)
+                let held_back = |Listed { path, .. }| match secrets::is_secret(git.folder(), &path.0) {
+                    Ok(true) if !(with_env && is_env_file(&path.0)) => {
+                        Some((path, Action::Skip("it looks like a secret".into())))
+                    }
+                    Ok(_) => None,
+                    Err(error) => Some((path, Action::Refuse(boxlink_protocol::os::reason(&error)))),
                 };
-                let skip = |path| (path, Action::Skip("it looks like a secret".into()));
-                Ok((untracked.map(|listed| listed.path).filter(secret).map(skip).collect(), None))
+                Ok((untracked.filter_map(held_back).collect(), None))
             }
         })
         .await

@@ -67,7 +67,7 @@ fn working_files(top: &Path, repositories: &[Repository]) -> io::Result<(Vec<OsB
     for repository in repositories {
         files.extend(repository.listing.index.iter().map(|entry| repository.in_project(&entry.path)));
         for path in repository.listing.untracked.iter().map(|path| repository.in_project(path)) {
-            if path.0.ends_with(b"/") || secrets::is_secret(top, &path.0) {
+            if path.0.ends_with(b"/") || secrets::is_secret(top, &path.0).unwrap_or(true) {
                 &mut left_out
             } else {
                 &mut files

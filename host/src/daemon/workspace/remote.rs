@@ -32,9 +32,11 @@ pub fn publish(project: &Git, mirror: &Git, name: &BoxName) -> io::Result<()> {
     let (mirror, refspec) = (mirror.folder().to_string_lossy(), refspec(name));
     let words = [&["-c", "protocol.file.allow=always"], FETCH.as_slice(), &[&mirror, &refspec]].concat();
     let earlier = half_written_packs(project);
-    project.bytes(&words).map(drop).inspect_err(|_| {
+    project.bytes(&words).map(drop).inspect_err(|error| {
         // git leaves its pack behind, so each try on a full disk would take up whatever room had been made.
-        half_written_packs(project).difference(&earlier).for_each(|pack| _ = fs::remove_file(pack));
+        if ["No space left", "quota exceeded"].iter().any(|cause| error.to_string().contains(cause)) {
+            half_written_packs(project).difference(&earlier).for_each(|pack| _ = fs::remove_file(pack));
+        }
     })
 }
 

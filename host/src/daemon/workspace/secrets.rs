@@ -69,15 +69,15 @@ pub fn by_name(path: &[u8]) -> bool {
 }
 
 /// Judges the file at `path` below `top` by its name, and by whether it starts with a private key.
-pub fn is_secret(top: &Path, path: &[u8]) -> bool {
-    let file = top.join(boxlink_protocol::os::OsBytes(path.into()).as_path());
-    let starts_with_key = || {
-        let mut start = Vec::new();
-        // What cannot be looked at now might be read a moment later.
-        File::open(&file).and_then(|file| file.take(SNIFF).read_to_end(&mut start)).is_err()
-            || holds_key(&start)
-    };
-    by_name(path) || (file.symlink_metadata().is_ok_and(|meta| meta.is_file()) && starts_with_key())
+pub fn is_secret(top: &Path, path: &[u8]) -> std::io::Result<bool> {
+    let (file, mut start) = (top.join(boxlink_protocol::os::OsBytes(path.into()).as_path()), Vec::new());
+    if by_name(path) {
+        return Ok(true);
+    }
+    if file.symlink_metadata().is_ok_and(|meta| meta.is_file()) {
+        File::open(&file)?.take(SNIFF).read_to_end(&mut start)?;
+    }
+    Ok(holds_key(&start))
 }
 
 pub fn holds_key(bytes: &[u8]) -> bool {
