@@ -28,6 +28,9 @@ use crate::server::{self, Guest};
 /// How much unread input one channel may hold.
 pub const WINDOW: u32 = 2 << 20;
 
+/// The most that russh takes.
+const MAX_PACKET: u32 = 65_535;
+
 const MAX_CHANNELS: usize = 256;
 
 /// russh queues a note of each window adjustment behind a channel's unread input, and a full queue stalls
@@ -44,6 +47,7 @@ pub fn config(host_key: PrivateKey) -> Config {
     config.keys = vec![host_key];
     config.preferred.cipher = CIPHERS.into();
     config.window_size = WINDOW;
+    config.maximum_packet_size = MAX_PACKET;
     config.max_channels = MAX_CHANNELS;
     config.channel_buffer_size = MAX_QUEUED_MESSAGES;
     config.inactivity_timeout = None;

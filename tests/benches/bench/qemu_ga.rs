@@ -20,14 +20,14 @@ impl QemuGa {
     /// It can write to `far/`, and nowhere else.
     pub fn start(host: &Host) -> Self {
         let root = rig("bench").join("qemu-ga");
+        host.ok("mkdir -p ga; rm -f ga/socket");
         let process = host.start(&format!(
-            "mkdir -p ga; rm -f ga/socket
-             exec bwrap --die-with-parent --unshare-all --unshare-user --cap-drop ALL --clearenv --ro-bind / / --dev /dev \
+            "exec bwrap --die-with-parent --unshare-all --unshare-user --cap-drop ALL --clearenv --ro-bind / / --dev /dev \
              --bind ga $PWD/ga --bind far $PWD/far --setenv LD_LIBRARY_PATH {0}/usr/lib/x86_64-linux-gnu \
              {0}/usr/sbin/qemu-ga --method unix-listen --path $PWD/ga/socket --statedir $PWD/ga --pidfile $PWD/ga/pid",
             root.display()
         ));
-        host.until("test -S ga/socket");
+        host.until("socat -u /dev/null unix:ga/socket");
         Self {
             socket: BufReader::new(UnixStream::connect(host.path("ga/socket")).unwrap()),
             _process: process,

@@ -48,7 +48,6 @@ pub fn all() {
         .call("the raw link", send)
         .within(1.25, "the raw link")
         .run();
-    host.ok("boxlink cp it vm:/tmp; boxlink cp vm:/tmp/it back; cmp it back");
     Race::new(&host, "hvsock in QEMU: 128 MiB out", 5)
         .before("rm -f back")
         .check("cmp it back")
