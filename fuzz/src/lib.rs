@@ -6,6 +6,7 @@
 
 mod link;
 mod requests;
+mod ssh_files;
 mod text;
 mod tree;
 
@@ -15,8 +16,16 @@ mod tree;
 mod daemon {
     #[path = "agent/wire.rs"]
     pub mod agent;
+    pub mod known_hosts;
     pub mod pkt_line;
     pub mod policy;
+
+    pub mod transport {
+        pub const STEP_TIMEOUT: std::time::Duration = std::time::Duration::MAX;
+
+        #[path = "ssh/config/mod.rs"]
+        pub mod ssh_config;
+    }
 }
 
 #[allow(dead_code, reason = "only the parsers are used")]
@@ -49,6 +58,8 @@ pub const TARGETS: &[Target] = &[
     Target { name: "sftp", seeds: requests::sftp_seeds, run: requests::sftp },
     Target { name: "addresses", seeds: text::address_seeds, run: text::addresses },
     Target { name: "settings", seeds: text::settings_seeds, run: text::settings },
+    Target { name: "hosts", seeds: ssh_files::known_hosts_seeds, run: ssh_files::known_hosts },
+    Target { name: "sshconfig", seeds: ssh_files::config_seeds, run: ssh_files::config },
 ];
 
 fn owned(seeds: &[&str]) -> Vec<Vec<u8>> {
