@@ -4,7 +4,7 @@
 
 use std::time::Instant;
 
-use boxlink_tests::{Host, SmallDisk};
+use boxlink_tests::{Background, Host, SmallDisk};
 
 /// A project of some files, and the functions that the operations' scripts use.
 const PROJECT: &str = "git config --global user.name T; git config --global user.email t@example.test
@@ -225,15 +225,21 @@ fn a_tar_stream_that_stops_between_two_files_is_not_taken_for_whole() {
     host.fails("head -c 1024 both.tar | boxlink cp - b:", 1, "before its end marker");
 }
 
+/// Kills the daemon when it next renames a file, of those that strace's options in `filter` select.
+fn kill_at_rename(host: &Host, filter: &str) -> Background {
+    let tracer = host.start(&format!(
+        "exec strace -fp {} -o /dev/null {filter} -e inject=rename,renameat,renameat2:signal=KILL 2>traced",
+        host.daemon()
+    ));
+    host.until("grep attached traced");
+    tracer
+}
+
 #[test]
 fn a_name_that_a_killed_copy_left_behind_goes_when_the_file_is_next_replaced() {
     let host = Host::with_box();
     host.ok("mkdir d; echo old >d/file; X b sh -c 'echo new >file'");
-    let _tracer = host.start(&format!(
-        "exec strace -fp {} -o /dev/null -e trace=renameat,renameat2 -e inject=renameat,renameat2:signal=KILL 2>traced",
-        host.daemon()
-    ));
-    host.until("grep attached traced");
+    let _tracer = kill_at_rename(&host, "-e trace=renameat,renameat2");
     host.fails("boxlink cp b:file d", 125, "outcome unknown");
     host.ok("grep old d/file; ls d/.boxlink-*");
     host.until("boxlink cp b:file d; [ $(ls -A d) = file ]");
@@ -244,14 +250,25 @@ fn what_a_download_wrote_before_it_was_cut_short_is_no_conflict_later() {
     let host = Host::default();
     host.ok(&format!("{PROJECT}; boxlink up b; X b sh -c 'echo one | tee large xaaa'"));
     // The daemon dies between the two files.
-    let _tracer = host.start(&format!(
-        "exec strace -fp {} -o /dev/null -P xaaa -e inject=rename,renameat,renameat2:signal=KILL 2>traced",
-        host.daemon()
-    ));
-    host.until("grep attached traced");
+    let _tracer = kill_at_rename(&host, "-P xaaa");
     host.fails("cd p; boxlink download b -y", 125, "outcome unknown");
     host.until("grep -x one p/large && X b sh -c 'echo two >large'");
     assert_eq!(host.ok("cd p; boxlink download b -y >/dev/null; cat large*"), "two");
+}
+
+#[test]
+fn an_undo_that_was_cut_short_leaves_no_conflict_and_nothing_taken_for_downloaded() {
+    let host = Host::default();
+    host.ok(&format!("{PROJECT}; boxlink up b; X b sh -c 'echo one | tee large xaaa xaab'"));
+    host.ok("cd p; boxlink download b -y");
+    // Whichever way round the undo goes, one file is restored by then, and one is not.
+    let _tracer = kill_at_rename(&host, "-P xaaa");
+    host.fails("cd p; boxlink download b --undo", 125, "outcome unknown");
+    assert_eq!(host.ok("cd p; git diff --name-only -- large xaab | wc -l"), "1");
+    host.until("X b true");
+    host.fails("boxlink rm b", 125, "the host lacks its changes");
+    host.ok("X b sh -c 'echo two | tee large xaab'");
+    assert_eq!(host.ok("cd p; boxlink download b -y >/dev/null; cat large* xaaa* xaab*"), "two\none\ntwo");
 }
 
 #[test]

@@ -18,14 +18,14 @@ use boxlink::{
 use boxlink_protocol::handshake::Token;
 use boxlink_protocol::os::OsBytes;
 use boxlink_protocol::session::Session;
-use boxlink_protocol::sync::{EDITED, Seen};
+use boxlink_protocol::sync::{EDITED, Seen, Version};
 use boxlink_protocol::tree::MAX_PROBLEMS;
 use tokio::time::timeout;
 
 use self::end::{End, InBox, OnHost};
 pub use self::equip::equip;
 use self::plan::{Plan, Survey};
-use self::state::{Agreed, Base, Exchange, Head, History, Pending};
+use self::state::{Agreed, Base, Exchange, Head, History, Outcome, Pending};
 use super::blocking;
 use super::boxes::{Managed, Registry, layout};
 use super::peer::Peer;
@@ -163,34 +163,44 @@ async fn project(sandbox: &Managed, survey: &Survey<'_>, peer: &mut Peer) -> Res
         let (listed, mut base) = tokio::try_join!(survey.list(), load(sandbox))?;
         Ok((survey.plan(listed, &mut base).await?, base))
     };
-    let (mut plan, mut base) = peer.from.unless_left(planning).await?;
+    let (mut plan, base) = peer.from.unless_left(planning).await?;
     if plan.refreshed {
         save(sandbox, base.clone()).await?;
     }
     if !agrees(peer, &mut plan).await {
         return Ok(None);
     }
+    if plan.outcomes.is_empty() {
+        return Ok(Some(report(Vec::new())));
+    }
     let before = plan
         .outcomes
         .iter()
         .map(|outcome| (outcome.path.clone(), base.get(&outcome.path).map(|agreed| agreed.version)));
     let before = before.collect();
-    let pending = Pending::new(&sandbox.folder(), survey.direction);
-    if !plan.outcomes.is_empty() {
-        let (pending, outcomes) = (pending.clone(), plan.outcomes.clone());
-        blocking(move || pending.save(outcomes)).await?;
-    }
+    let mut outcomes = std::mem::take(&mut plan.outcomes);
+    let pending = announce(sandbox, survey.direction, outcomes.clone()).await?;
     let work = carry_out(sandbox, survey.direction, survey.host, survey.inside, &mut plan, before);
     let problems = peer.from.unless_long_gone(work).await?;
     let failed: HashSet<_> = problems.iter().map(|problem| &problem.path).collect();
-    if !plan.outcomes.is_empty() {
-        for outcome in plan.outcomes.into_iter().filter(|outcome| !failed.contains(&outcome.after)) {
-            plan::set(&mut base, outcome.path, outcome.agreed);
-        }
-        save(sandbox, base).await?;
-        pending.clear()?;
-    }
+    outcomes.retain(|outcome| !failed.contains(&outcome.after));
+    conclude(sandbox, &pending, base, outcomes).await?;
     Ok(Some(report(problems)))
+}
+
+/// Stores what the base is to say if the changes that follow are made.
+async fn announce(sandbox: &Managed, direction: Direction, outcomes: Vec<Outcome>) -> Result<Pending> {
+    let pending = Pending::new(&sandbox.folder(), direction);
+    blocking(move || pending.save(outcomes).map(|()| pending)).await
+}
+
+/// Enters those of the announced outcomes that hold.
+async fn conclude(sandbox: &Managed, pending: &Pending, mut base: Base, held: Vec<Outcome>) -> Result<()> {
+    if !held.is_empty() {
+        held.into_iter().for_each(|outcome| plan::set(&mut base, outcome.path, outcome.agreed));
+        save(sandbox, base).await?;
+    }
+    pending.clear()
 }
 
 /// Tells the base how far a sync got, if one was cut short.
@@ -199,15 +209,12 @@ async fn settle(sandbox: &Managed, direction: Direction, destination: End<'_>) -
     let stored = pending.clone();
     let Some(outcomes) = blocking(move || stored.load()).await? else { return Ok(()) };
     let seen = destination.inspect(outcomes.iter().map(|outcome| outcome.after.clone()).collect()).await?;
-    let mut base = load(sandbox).await?;
-    for (outcome, seen) in outcomes.into_iter().zip(seen) {
+    let holds = |(outcome, seen): (Outcome, Seen)| {
         let is_readable = !matches!(seen, Seen::Unreadable(_));
-        if is_readable && seen.version() == outcome.agreed.map(|agreed| agreed.version) {
-            plan::set(&mut base, outcome.path, outcome.agreed);
-        }
-    }
-    save(sandbox, base).await?;
-    pending.clear()
+        (is_readable && seen.version() == outcome.agreed.map(|agreed| agreed.version)).then_some(outcome)
+    };
+    let held = outcomes.into_iter().zip(seen).filter_map(holds).collect();
+    conclude(sandbox, &pending, load(sandbox).await?, held).await
 }
 
 /// Shows the plan, and waits for the client to take it or leave.
@@ -225,7 +232,7 @@ async fn carry_out(
     host: &OnHost,
     inside: &InBox,
     plan: &mut Plan,
-    replaced: Vec<(OsBytes, Option<boxlink_protocol::sync::Version>)>,
+    replaced: Vec<(OsBytes, Option<Version>)>,
 ) -> Result<Vec<Problem>> {
     let (changes, journal, history) =
         (std::mem::take(&mut plan.changes), Token::random(), History::new(&sandbox.folder(), direction));
@@ -259,25 +266,44 @@ pub async fn undo(sandbox: &Managed, direction: Direction) -> Result<Applied> {
     let history = History::new(&sandbox.folder(), direction);
     let (Exchange { head: Head { journal, root }, replaced }, file) =
         blocking(move || history.last()).await?;
-    let problems = match direction {
-        Direction::Download => End::Host(&on_host(sandbox, root.as_path())).undo(journal).await?,
-        Direction::Upload => {
-            End::Box(&InBox { session: sandbox.session().await?, root }).undo(journal).await?
-        }
+    let destination = match direction {
+        Direction::Download => End::Host(&on_host(sandbox, root.as_path())),
+        Direction::Upload => End::Box(&InBox { session: sandbox.session().await?, root }),
     };
-    if !replaced.is_empty() {
-        let (mut base, kept) =
-            (load(sandbox).await?, problems.iter().map(|problem| &problem.path).collect::<HashSet<_>>());
-        for (path, version) in replaced.into_iter().filter(|(path, _)| !kept.contains(path)) {
-            plan::set(&mut base, path, version.map(|version| Agreed::new(version, direction, None)));
-        }
-        save(sandbox, base).await?;
-    }
+    let problems = if replaced.is_empty() {
+        destination.undo(journal).await?
+    } else {
+        undo_with_base(sandbox, direction, destination, journal, replaced).await?
+    };
     // What failed, as on a full disk, can be tried again.
     if problems.iter().all(|problem| problem.reason == EDITED) {
         std::fs::remove_file(file).map_err(Error::cannot("record the undo"))?;
     }
     Ok(report(problems))
+}
+
+/// The base goes back before the files do, so that a file which is restored never counts as exchanged.
+/// Until the end, the state is that of the same sync cut short.
+async fn undo_with_base(
+    sandbox: &Managed,
+    direction: Direction,
+    destination: End<'_>,
+    journal: Token,
+    replaced: Vec<(OsBytes, Option<Version>)>,
+) -> Result<Vec<Problem>> {
+    settle(sandbox, direction, destination).await?;
+    let (mut base, mut outcomes) = (load(sandbox).await?, Vec::new());
+    for (path, version) in replaced {
+        outcomes.push(Outcome { path: path.clone(), agreed: base.get(&path).copied(), after: path.clone() });
+        plan::set(&mut base, path, version.map(|version| Agreed::new(version, direction, None)));
+    }
+    let pending = announce(sandbox, direction, outcomes.clone()).await?;
+    save(sandbox, base.clone()).await?;
+    let problems = destination.undo(journal).await?;
+    let kept: HashSet<_> = problems.iter().map(|problem| &problem.path).collect();
+    outcomes.retain(|outcome| kept.contains(&outcome.path));
+    conclude(sandbox, &pending, base, outcomes).await?;
+    Ok(problems)
 }
 
 /// `path`, which starts at the caller's folder if that is in the project, as a path from its top.
