@@ -216,7 +216,10 @@ pub enum BoxCall {
     Undo(Direction),
     Equip(String, Surroundings),
     Expose(Option<crate::Exposure>),
-    Fetch,
+    Fetch {
+        /// Whether a stopped box of ours is started for it.
+        start: bool,
+    },
     Land {
         branch: Option<String>,
         force: bool,

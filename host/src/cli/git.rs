@@ -77,7 +77,7 @@ fn sandbox(client: &Client, name: Option<&String>) -> Result<Sandbox> {
 /// Says so if the commits are only those that had landed when the link was lost.
 fn fetched(sandbox: &Sandbox) -> Result<boxlink::Git<'_>> {
     let (git, info) = (sandbox.git()?, sandbox.info()?);
-    if matches!(info.state, boxlink::BoxState::Reconnecting | boxlink::BoxState::Unreachable) {
+    if info.state != boxlink::BoxState::Running {
         output::remark(format_args!(
             "box {} is {}, so it may have later commits than these",
             info.name, info.state
@@ -117,7 +117,7 @@ impl Git {
             Self::UploadPack { name, .. } => {
                 let failed = std::process::Command::new("git")
                     .arg("upload-pack")
-                    .arg(client.sandbox(&name).git()?.mirror())
+                    .arg(client.sandbox(&name).git_without_starting()?.mirror())
                     .exec();
                 return Err(Error::cannot("run git")(failed));
             }

@@ -21,9 +21,20 @@ pub struct Git<'a> {
 }
 
 impl Sandbox {
-    /// Fetches any commits that have not landed yet, if the box is running.
+    /// Fetches any commits that have not landed yet, and starts a stopped box that boxlink runs to do so.
+    ///
+    /// A box that cannot be reached has only the commits that landed earlier.
     pub fn git(&self) -> Result<Git<'_>> {
-        let (name, checkout, mirror) = self.call(BoxCall::Fetch, &[])?.receive()?;
+        self.fetch(true)
+    }
+
+    /// As [`Self::git`], but leaves a stopped box stopped.
+    pub fn git_without_starting(&self) -> Result<Git<'_>> {
+        self.fetch(false)
+    }
+
+    fn fetch(&self, start: bool) -> Result<Git<'_>> {
+        let (name, checkout, mirror) = self.call(BoxCall::Fetch { start }, &[])?.receive()?;
         Ok(Git { sandbox: self, name, checkout, mirror })
     }
 }

@@ -120,9 +120,13 @@ async fn dispatch_to_box(
         BoxCall::Undo(direction) => {
             peer.to.send(peer.from.unless_long_gone(sync::undo(&sandbox, direction)).await).await;
         }
-        BoxCall::Fetch => {
+        BoxCall::Fetch { start } => {
             let Ready { checkout, mirror, .. } = workspace::ready(&sandbox)?;
             sandbox.link.first_attempt().await;
+            if start && sandbox.record().is_owned() {
+                // What has landed from a box that no longer starts is still worth having.
+                let _ = sandbox.session().await;
+            }
             if let Some((session, _)) = sandbox.link.current() {
                 peer.from.unless_left(landing::fetch(&sandbox, &session)).await?;
             }

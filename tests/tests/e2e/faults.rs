@@ -272,6 +272,26 @@ fn an_undo_that_was_cut_short_leaves_no_conflict_and_nothing_taken_for_downloade
 }
 
 #[test]
+fn commits_that_had_not_landed_when_the_box_died_are_not_passed_over() {
+    let host = Host::default();
+    host.ok(&format!("{PROJECT}; boxlink up b"));
+    let project = host.ok("find ../boxlink/state/boxes/b/files -name large -printf %h");
+    host.ok("boxlink down b");
+    let commit = host.ok(&format!("cd {project}; git commit -q --allow-empty -m last; git rev-parse HEAD"));
+    host.ok("cd p; git fetch -q boxlink-b; boxlink ls | grep stopped");
+    assert_eq!(host.ok("cd p; boxlink git land b >/dev/null; git rev-parse boxlink/b"), commit);
+}
+
+#[test]
+fn a_box_removed_on_a_full_disk_leaves_no_remote() {
+    let disk = SmallDisk::new(64);
+    let host = Host::in_folder(disk.path());
+    host.ok(&format!("{PROJECT}; boxlink up b; boxlink down b"));
+    disk.fill(0);
+    assert_eq!(host.ok("boxlink rm -f b; git -C p remote"), "");
+}
+
+#[test]
 fn a_command_does_not_run_without_the_input_that_the_daemon_had_no_descriptor_for() {
     let host = Host::with_box();
     let pid = host.daemon();

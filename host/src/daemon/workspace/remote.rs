@@ -82,8 +82,13 @@ pub fn remove(project: &Git, name: &BoxName) -> io::Result<Vec<String>> {
         return Ok(Vec::new());
     }
     let section = format!("remote.{}", name.remote());
-    if project.ask(&["config", "--local", "--get-all", &format!("{section}.url")])?.is_some() {
+    let url = || project.ask(&["config", "--local", "--get-all", &format!("{section}.url")]);
+    if url()?.is_some() {
         project.bytes(&["config", "--remove-section", &section])?;
+        // git reports success even if it had no room for the new file.
+        if url()?.is_some() {
+            return Err(io::Error::other("git could not rewrite its config; is the disk full?"));
+        }
     }
     let mut kept = Vec::new();
     for (reference, id) in project.refs(&name.tracking_ref(""))? {
