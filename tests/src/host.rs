@@ -152,10 +152,19 @@ impl Host {
         Background(self.script(script).spawn().unwrap())
     }
 
-    /// Waits until a script succeeds.
+    /// Waits until a script succeeds. A test that fails shows what the script said each time that changed.
     #[track_caller]
     pub fn until(&self, script: &str) {
-        eventually(script, || self.run(script).code == Some(0));
+        let mut last = String::new();
+        eventually(script, || {
+            let Ran { code, stdout, stderr } = self.run(script);
+            let said = stdout + &stderr;
+            if code != Some(0) && said != last {
+                println!("not yet: {said:.1000}");
+                last = said;
+            }
+            code == Some(0)
+        });
     }
 
     /// The library's client of this host's daemon, which must already run to have this environment.

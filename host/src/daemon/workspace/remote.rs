@@ -23,6 +23,9 @@ pub const FETCH: [&str; 10] = [
     "--no-write-fetch-head",
 ];
 
+/// How git says that the disk is full. It has words of its own for a pack's index.
+const NO_ROOM: [&str; 3] = ["No space left", "quota exceeded", "Out of diskspace"];
+
 fn refspec(name: &BoxName) -> String {
     format!("+refs/heads/*:{}", name.tracking_ref("*"))
 }
@@ -34,7 +37,7 @@ pub fn publish(project: &Git, mirror: &Git, name: &BoxName) -> io::Result<()> {
     let earlier = half_written_packs(project);
     project.bytes(&words).map(drop).inspect_err(|error| {
         // git leaves its pack behind, so each try on a full disk would take up whatever room had been made.
-        if ["No space left", "quota exceeded"].iter().any(|cause| error.to_string().contains(cause)) {
+        if NO_ROOM.iter().any(|cause| error.to_string().contains(cause)) {
             half_written_packs(project).difference(&earlier).for_each(|pack| _ = fs::remove_file(pack));
         }
     })
