@@ -15,6 +15,9 @@ const FORMAT: u32 = 1;
 /// How much of an entry's detail is kept. Part of it may be a box's choice.
 const MAX_DETAIL: usize = 500;
 
+/// A box can add to the log without end, so past this size it gets none of the disk's reserve.
+const LARGE: u64 = 256 << 20;
+
 /// What was decided about a request.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -68,8 +71,12 @@ impl Entry {
     pub fn append_to(&self, home: &Home) -> io::Result<()> {
         let mut log =
             File::options().create(true).read(true).append(true).mode(0o600).open(home.log_file())?;
-        let mut last = [b'\n'];
-        if let Some(offset) = log.metadata()?.len().checked_sub(1) {
+        let (length, mut last) = (log.metadata()?.len(), [b'\n']);
+        if length >= LARGE && boxlink_protocol::tree::is_nearly_full(&log) {
+            let why = "it is large and its disk is nearly full; move log.jsonl away, or make room";
+            return Err(io::Error::new(io::ErrorKind::StorageFull, why));
+        }
+        if let Some(offset) = length.checked_sub(1) {
             log.read_exact_at(&mut last, offset)?;
         }
         // A line that a full disk cut short must not swallow the next.

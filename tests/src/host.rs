@@ -12,7 +12,7 @@ use nix::unistd::Pid;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::{Background, PATIENCE, binaries, eventually};
+use crate::{Background, PATIENCE, binaries, in_time};
 
 const NOBODY: u32 = 65534;
 
@@ -152,19 +152,13 @@ impl Host {
         Background(self.script(script).spawn().unwrap())
     }
 
-    /// Waits until a script succeeds. A test that fails shows what the script said each time that changed.
+    /// Waits until a script succeeds.
     #[track_caller]
     pub fn until(&self, script: &str) {
-        let mut last = String::new();
-        eventually(script, || {
-            let Ran { code, stdout, stderr } = self.run(script);
-            let said = stdout + &stderr;
-            if code != Some(0) && said != last {
-                println!("not yet: {said:.1000}");
-                last = said;
-            }
-            code == Some(0)
-        });
+        if !in_time(|| self.run(script).code == Some(0)) {
+            // One more try, which shows what the script says.
+            self.ok(script);
+        }
     }
 
     /// The library's client of this host's daemon, which must already run to have this environment.

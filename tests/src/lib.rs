@@ -88,12 +88,19 @@ pub fn process_figure(pid: &impl std::fmt::Display, file: &str, field: &str) -> 
 
 /// Waits for `condition`, and fails the test if it never comes.
 #[track_caller]
-pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
+pub fn eventually(what: &str, condition: impl FnMut() -> bool) {
+    assert!(in_time(condition), "timed out waiting until {what}");
+}
+
+fn in_time(mut condition: impl FnMut() -> bool) -> bool {
     let deadline = Instant::now() + PATIENCE / 2;
     while !condition() {
-        assert!(Instant::now() < deadline, "timed out waiting until {what}");
+        if Instant::now() >= deadline {
+            return false;
+        }
         std::thread::sleep(Duration::from_millis(10));
     }
+    true
 }
 
 /// A process that is killed when this is dropped.

@@ -62,7 +62,10 @@ pub struct Context {
 impl Context {
     /// Logs something that has happened whether or not it can be logged.
     pub fn note(&self, entry: &Entry) {
-        if let Err(error) = entry.append_to(&self.home) {
+        // A warning would go to the same disk.
+        if let Err(error) = entry.append_to(&self.home)
+            && error.kind() != std::io::ErrorKind::StorageFull
+        {
             warn(format_args!("cannot write the log: {error}"));
         }
     }

@@ -44,12 +44,17 @@ pub fn without_bom(bytes: &[u8]) -> &[u8] {
 }
 
 /// The text of a file that a person saved, without that mark. UTF-16 would read as noise, so it is refused.
+///
+/// In a file with no line feed, carriage returns end the lines.
 pub fn text_of(bytes: &[u8]) -> io::Result<String> {
     match bytes {
         [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => {
             Err(io::Error::new(io::ErrorKind::InvalidData, "it is in UTF-16; save it as UTF-8"))
         }
-        _ => Ok(String::from_utf8_lossy(without_bom(bytes)).into_owned()),
+        _ => {
+            let text = String::from_utf8_lossy(without_bom(bytes));
+            Ok(if text.contains('\n') { text.into_owned() } else { text.replace('\r', "\n") })
+        }
     }
 }
 

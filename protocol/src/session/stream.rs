@@ -166,10 +166,27 @@ impl Sender {
 }
 
 impl AsyncWrite for Sender {
-    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(cx, &[io::IoSlice::new(bytes)])
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    /// The pieces go as one frame, and so cost the reader one wake.
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        pieces: &[io::IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
         ready!(self.poll_drain(cx))?;
-        let offered = bytes.len().min(MAX_PAYLOAD);
-        self.unsent = Bytes::copy_from_slice(&bytes[..offered]);
+        let offered = pieces.iter().map(|piece| piece.len()).sum::<usize>().min(MAX_PAYLOAD);
+        let mut frame = Vec::with_capacity(offered);
+        for piece in pieces {
+            frame.extend_from_slice(&piece[..piece.len().min(offered - frame.len())]);
+        }
+        self.unsent = frame.into();
         let outcome = self.poll_drain(cx)?;
         match offered - std::mem::take(&mut self.unsent).len() {
             0 if outcome.is_pending() => Poll::Pending,

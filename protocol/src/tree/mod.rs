@@ -18,6 +18,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::reader::{Item, Piece, Reader};
 pub use self::receive::{Origin, receive};
+pub use self::room::is_nearly_full;
 pub use self::roots::Wanted;
 pub use self::send::{send, send_listed};
 use crate::codec::Message;

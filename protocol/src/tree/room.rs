@@ -1,7 +1,7 @@
 //! Keeps a tree that never ends from filling a disk.
 
 use std::io::{self, Read};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 
 use nix::sys::statvfs::fstatvfs;
 
@@ -58,9 +58,9 @@ impl<R: Read> Read for Metered<'_, R> {
     }
 }
 
-/// What cannot say how large it is, such as a pipe, is never full.
+/// Whether a file's disk is down to the reserve. What cannot say how large it is, such as a pipe, never is.
 #[allow(clippy::useless_conversion, reason = "the counts are narrower on macOS")]
-fn is_nearly_full(on_disk: &OwnedFd) -> bool {
+pub fn is_nearly_full(on_disk: impl AsFd) -> bool {
     let is_low = |free: u64, all: u64, reserve: u64| free < reserve.min(all / RESERVE_SHARE);
     fstatvfs(on_disk).is_ok_and(|disk| {
         let reserved_blocks = RESERVE / u64::from(disk.fragment_size()).max(1);

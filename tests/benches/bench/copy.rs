@@ -79,7 +79,12 @@ fn both_ways(arena: &Arena, what: &str, input: Input, make: impl Fn()) {
             ),
         };
         let rsync = format!("rsync -aHe 'ssh -F ssh' {}", ends("peer"));
-        let rounds = if input == Input::SmallFile { 31 } else { 3 };
+        let rounds = match input {
+            Input::SmallFile => 31,
+            // A gigabyte's time swings with whether the machine has its pages to hand.
+            Input::LargeFile => 9,
+            Input::Tree | Input::LargeTree => 3,
+        };
         let mut race = Race::new(host, format!("copy {what}, {medium}, {direction}"), rounds)
             .before(format!("rm -rf {to}/it; sync -f {to}"))
             .check(format!("diff -rq --no-dereference {from}/it {to}/it"))

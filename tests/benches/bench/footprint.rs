@@ -30,8 +30,8 @@ pub fn all() {
         let file = |host: &Host, name: &str, scale| {
             drop(host.ok(&format!("head -c {scale}00M /dev/urandom >{name}")))
         };
-        tenfold("a file of 100 and 1,000 MiB", file);
-        tenfold("10,000 and 100,000 files", |host, name, scale| {
+        tenfold("a file of 100 and 1,000 MiB", 9, file);
+        tenfold("10,000 and 100,000 files", 3, |host, name, scale| {
             generate_tree(&host.path(name), scale * 10_000, 25)
         });
     }
@@ -93,7 +93,7 @@ fn under_attack(attack: Attack) {
 }
 
 /// Each size has a daemon and a box of its own, whose peaks are then its alone.
-fn tenfold(what: &str, make: impl Fn(&Host, &str, usize)) {
+fn tenfold(what: &str, rounds: usize, make: impl Fn(&Host, &str, usize)) {
     let hosts = [10, 1].map(|scale| {
         let host = Host::in_folder(Path::new("/dev/shm"));
         host.ok("boxlink up b --workspace none");
@@ -110,7 +110,7 @@ fn tenfold(what: &str, make: impl Fn(&Host, &str, usize)) {
     };
     let round_trip = |host: &Host| drop(host.ok("boxlink cp it b:; boxlink cp b:it back"));
     let twice = |host: &Host| drop(host.ok("cp -a it between; cp -a between back"));
-    Race::new(large, format!("ten times the size, in and out: {what}"), 3)
+    Race::new(large, format!("ten times the size, in and out: {what}"), rounds)
         .before(in_each("X b rm -rf it; rm -rf between back"))
         .check(in_each("[ ! -e back ] || diff -rq it back"))
         .call("boxlink", || round_trip(large))

@@ -106,6 +106,8 @@ fn the_files_of_ssh_may_come_from_windows_and_one_that_cannot_be_read_is_named()
     host.ok(&format!("{connect}; X b true; boxlink rm b"));
 
     let with_known = |change: &str| format!("{EDITORS}; cd ~/.ssh; {change}; {connect}");
+    let old_mac = "cp config.plain config; sed -i '1s/^[^[]*/# mine\\n/' known_hosts; sed -zi 'y/\\n/\\r/' config known_hosts";
+    host.ok(&format!("{}; X b true; boxlink rm b", with_known(old_mac)));
     host.fails(&with_known("utf16 known_hosts"), 125, "known_hosts: it is in UTF-16");
     host.fails(&with_known("rm known_hosts; mkdir known_hosts"), 125, "known_hosts: Is a directory");
     host.fails(&with_known("utf16 config"), 125, "config: cannot read it: it is in UTF-16");
