@@ -111,7 +111,9 @@ impl Trial<'_> {
 }
 
 fn withstands(operation: &Operation) {
-    let disk = SmallDisk::new(64);
+    let rounds = std::env::var("FAULT_ROUNDS").map_or(2, |rounds| rounds.parse().unwrap());
+    // What each round commits stays.
+    let disk = SmallDisk::new(64 + 2 * rounds);
     let trial = Trial { host: Host::in_folder(disk.path()), operation };
     trial.host.ok(PROJECT);
     trial.prepare();
@@ -119,7 +121,7 @@ fn withstands(operation: &Operation) {
     trial.host.ok(&trial.action());
     let (takes, mut random) = (start.elapsed(), fastrand::Rng::with_seed(1));
     trial.judge(true, "no fault");
-    for _ in 0..std::env::var("FAULT_ROUNDS").map_or(2, |rounds| rounds.parse().unwrap()) {
+    for _ in 0..rounds {
         for victim in [Process::Client, Process::Daemon, Process::Guest] {
             trial.kill(victim, &mut random, takes);
         }
