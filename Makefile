@@ -7,12 +7,12 @@ TRY := fish:fish man:man-db systemd-analyze:systemd zsh:zsh
 CROSS := aarch64-linux-gnu-gcc:gcc-aarch64-linux-gnu /usr/aarch64-linux-gnu/lib/libc.a:libc6-dev-arm64-cross
 TEST := $(RUN) $(DIST) $(TRY) \
 	apt-ftparchive:apt-utils cpio:cpio curl:curl debootstrap:debootstrap gh:gh git-lfs:git-lfs \
-	ip:iproute2 openssl:openssl pgrep:procps podman:podman \
+	ip:iproute2 npm:npm tmux:tmux openssl:openssl pgrep:procps podman:podman \
 	prlimit:util-linux rsync:rsync runc:runc socat:socat sshd:openssh-server strace:strace /usr/bin/python3:python3
 
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 
-.PHONY: run build dist check-install cross test interop fuzz bench
+.PHONY: run build dist check-install cross test interop newest-agents fuzz bench
 
 run: build
 	@scripts/install-packages $(RUN)
@@ -42,10 +42,15 @@ interop:
 	@scripts/install-packages $(BUILD) $(TEST)
 	INTEROP=1 scripts/cargo-as-root debug test --workspace --test e2e -- --ignored interop
 
+newest-agents:
+	@scripts/install-packages $(BUILD) $(TEST)
+	rm -f "$${BOXLINK_TEST_RIGS:-$$HOME/.cache/boxlink-rigs}/newest.done"
+	AGENTS=newest scripts/cargo-as-root debug test --workspace --test e2e -- real_agents
+
 fuzz:
 	@scripts/install-packages $(BUILD)
 	scripts/fuzz 60 $(ONLY)
 
 bench:
-	@scripts/install-packages $(BUILD) $(TEST) npm:npm
+	@scripts/install-packages $(BUILD) $(TEST)
 	BENCH=1 scripts/cargo-as-root release bench -p boxlink-tests --bench bench -- $(ONLY)

@@ -1,7 +1,7 @@
 //! `boxlink-ctl`, with which programs in the box ask things of the host.
 
 use std::fs::{self, File};
-use std::io::{self, BufReader, Write};
+use std::io::{self, BufReader, Read, Write};
 use std::ops::ControlFlow;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
@@ -17,6 +17,15 @@ use nix::sys::socket::{Shutdown, shutdown};
 use crate::{access, bridge, folder, host_files};
 
 pub const NAME: &str = "boxlink-ctl";
+
+/// Under this name, it is `boxlink-ctl open`.
+pub const OPENER: &str = "xdg-open";
+
+/// How much of stdin is searched for URLs.
+const MAX_SEARCHED: u64 = 16 << 10;
+
+/// With this status, an agent's hook stops the tool and has its stderr shown to the model.
+const HOOK_REFUSES: u8 = 2;
 
 /// Ask the host that this box belongs to
 #[derive(Debug, Parser)]
@@ -48,13 +57,38 @@ enum Command {
         #[arg(required = true, value_name = "PATH")]
         paths: Vec<std::ffi::OsString>,
     },
+    /// Offer a URL to the user's browser, and forward the port that it leads back to
+    Open {
+        /// An http or https URL
+        url: String,
+    },
+    /// Be one of the user's MCP servers on stdin and stdout; it runs on the host
+    Mcp {
+        /// The server, as `boxlink-ctl status` lists it
+        server: String,
+    },
+    /// Exit with 2 and say why if a URL on stdin is for a server that is not allowed
+    CheckUrls,
     /// What ssh runs to reach a server from a box that has no network.
     #[command(hide = true)]
     Connect { host: String, port: u16 },
 }
 
+pub fn open() -> u8 {
+    carry_out(Command::parse_from(
+        [NAME.into(), "open".into()].into_iter().chain(std::env::args_os().skip(1)),
+    ))
+}
+
 pub fn run() -> u8 {
-    match Command::parse() {
+    carry_out(Command::parse())
+}
+
+fn carry_out(command: Command) -> u8 {
+    match command {
+        Command::Open { url } => call(&Call::Open { url }, false),
+        Command::Mcp { server } => call(&Call::Mcp { server }, true),
+        Command::CheckUrls => check_urls().unwrap_or_else(complain),
         Command::Run { reason, cwd, timeout, argv } => {
             let run = Call::Run(HostCommand {
                 argv,
@@ -71,6 +105,13 @@ pub fn run() -> u8 {
         Command::Status => ask(&Call::Status, false).or_else(|_| last_status()).unwrap_or_else(complain),
         Command::Connect { host, port } => access::git_ssh::tunnel(&host, port).map_or_else(complain, |()| 0),
     }
+}
+
+fn check_urls() -> io::Result<u8> {
+    let mut text = Vec::new();
+    io::stdin().take(MAX_SEARCHED).read_to_end(&mut text)?;
+    let status = ask(&Call::CheckUrls { text: String::from_utf8_lossy(&text).into() }, false)?;
+    Ok(if status == 0 { 0 } else { HOOK_REFUSES })
 }
 
 fn complain(error: io::Error) -> u8 {

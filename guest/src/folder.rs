@@ -112,13 +112,13 @@ impl Folder {
 
     /// Makes this program available to commands under its other names.
     pub fn link_tools(&self) -> io::Result<()> {
-        fs::create_dir_all(self.bin())?;
-        [crate::ctl::NAME, crate::access::git_ssh::NAME]
-            .map(|name| self.bin().join(name))
-            .into_iter()
-            .try_for_each(|link| {
-                let _ = fs::remove_file(&link);
-                std::os::unix::fs::symlink(crate::bridge::own_program(), link)
-            })
+        // Only a coding agent has this folder on its PATH, since a box may have a browser of its own.
+        let browser = self.path.join("browser");
+        fs::create_dir_all(self.bin()).and(fs::create_dir_all(&browser))?;
+        let tools = [crate::ctl::NAME, crate::access::git_ssh::NAME].map(|name| self.bin().join(name));
+        tools.into_iter().chain([browser.join(crate::ctl::OPENER)]).try_for_each(|link| {
+            let _ = fs::remove_file(&link);
+            std::os::unix::fs::symlink(crate::bridge::own_program(), link)
+        })
     }
 }

@@ -69,6 +69,7 @@ struct Serve {
 fn main() -> ExitCode {
     match std::env::args_os().next().map(PathBuf::from) {
         Some(name) if name.ends_with(ctl::NAME) => return ctl::run().into(),
+        Some(name) if name.ends_with(ctl::OPENER) => return ctl::open().into(),
         Some(name) if name.ends_with(access::git_ssh::NAME) => return access::git_ssh::run().into(),
         _ => {}
     }

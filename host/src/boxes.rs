@@ -38,11 +38,6 @@ impl TryFrom<String> for BoxName {
     type Error = Error;
 
     fn try_from(name: String) -> Result<Self, Error> {
-        if crate::Agent::find(&name).is_some() {
-            return Err(Error::usage(format_args!(
-                "{name} names an agent, so it cannot name a box; try {name}-1"
-            )));
-        }
         let allowed = |c: char| c.is_ascii_alphanumeric() || c == '-' || c == '_';
         if name.len() <= MAX_NAME
             && name.starts_with(|c: char| c.is_ascii_alphanumeric())
@@ -180,6 +175,18 @@ pub struct BoxInfo {
     pub ssh_agent: AgentAccess,
     /// The credential that was left in it.
     pub holds: Option<Exposure>,
+    /// The coding agent that was last started in it.
+    pub agent: Option<String>,
+    /// How many of its requests await an answer.
+    pub waiting: usize,
+    /// Whether that agent runs now. This and the rest come only from [`Client::overview`](crate::Client::overview).
+    pub agent_running: Option<bool>,
+    /// How many commits it has that the project's checkout lacks.
+    pub ahead: Option<usize>,
+    /// The reverse.
+    pub behind: Option<usize>,
+    /// How many files it has changed and not committed.
+    pub changes: Option<usize>,
 }
 
 /// A credential that is left in a box, so that it can push while the host is off.

@@ -23,6 +23,17 @@ pub struct Checkout {
     pub origin: Option<Origin>,
 }
 
+/// All that a box has done to its checkout, as ids in its mirror.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Work {
+    /// The commit or tree that it began with, or last caught up with. Your own uncommitted work is part of that.
+    pub began: String,
+    /// The commit that it is on.
+    pub head: Option<String>,
+    /// A commit on top of that, of its files as they are now.
+    pub snapshot: String,
+}
+
 /// A remote of the project.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Origin {

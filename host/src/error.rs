@@ -34,6 +34,8 @@ pub enum ErrorKind {
     NotFound,
     /// The program cannot be run.
     NotExecutable,
+    /// The box's guest is of an earlier release, which lacks this.
+    Unsupported,
 }
 
 /// What failed, why, and where possible the command that mends it. Its text is safe to print.
@@ -101,9 +103,11 @@ impl Error {
     pub fn exit_code(&self) -> u8 {
         match self.kind {
             ErrorKind::Usage => 2,
-            ErrorKind::Failed | ErrorKind::OutcomeUnknown | ErrorKind::NoSuchBox | ErrorKind::UnsavedWork => {
-                status::FAILED
-            }
+            ErrorKind::Failed
+            | ErrorKind::Unsupported
+            | ErrorKind::OutcomeUnknown
+            | ErrorKind::NoSuchBox
+            | ErrorKind::UnsavedWork => status::FAILED,
             ErrorKind::Unanswered => 75,
             ErrorKind::Denied => 77,
             ErrorKind::NotExecutable => status::NOT_EXECUTABLE,
@@ -117,7 +121,8 @@ impl From<Failure> for Error {
         let kind = match failure {
             Failure::NotFound(_) => ErrorKind::NotFound,
             Failure::NotExecutable(_) => ErrorKind::NotExecutable,
-            Failure::Unsupported | Failure::Failed(_) => ErrorKind::Failed,
+            Failure::Unsupported => ErrorKind::Unsupported,
+            Failure::Failed(_) => ErrorKind::Failed,
         };
         Self::new(kind, format_args!("{:.2000}", failure.to_string()))
     }

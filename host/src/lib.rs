@@ -21,7 +21,9 @@
 //! ```
 
 mod address;
-mod agents;
+#[doc(hidden)]
+#[allow(missing_docs, reason = "only the daemon uses it")]
+pub mod agents;
 pub mod approvals;
 pub mod audit;
 mod boxes;
@@ -49,8 +51,8 @@ pub use boxlink_protocol::tree::{Problem, Report};
 pub use self::address::{Address, Engine, SshTarget};
 pub use self::agents::Agent;
 pub use self::boxes::{BoxInfo, BoxName, BoxOptions, BoxState, Exposure, Mount, Tools, Workspace};
-pub use self::checkout::{Checkout, Origin, Repository, public_url};
-pub use self::client::{AgentBox, Git, Plan, Watch};
+pub use self::checkout::{Checkout, Origin, Repository, Work, public_url};
+pub use self::client::{AgentBox, AgentClaim, AgentOptions, Git, Merged, Plan, Uncommitted, Watch};
 pub use self::client::{
     Child, Client, Command, Controller, Copy, DaemonStatus, Output, Progress, Sandbox, Stdio, Streams,
     Transient,

@@ -150,6 +150,29 @@ pub enum Call {
     },
     Box(Selector, BoxCall),
     Health,
+    Overview,
+    /// The answer is an [`AgentReady`]. No other agent starts in that box until the client's end closes.
+    StartAgent {
+        agent: String,
+        options: crate::AgentOptions,
+        caller: Surroundings,
+        /// All of the caller's, since the user's set-up may name any.
+        variables: BTreeMap<String, String>,
+    },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct AgentReady {
+    pub name: BoxName,
+    pub agent: String,
+    pub running: Option<ProcessId>,
+    pub headless: bool,
+    pub argv: Vec<OsBytes>,
+    pub variables: BTreeMap<String, String>,
+    /// What a new clone did not get.
+    pub left_out: Vec<OsBytes>,
+    pub notes: Vec<String>,
+    pub is_news: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -214,7 +237,7 @@ pub enum BoxCall {
     /// Answers are batches of the plan, and after an empty message from the client, what was applied.
     Sync(Subject, Surroundings),
     Undo(Direction),
-    Equip(String, Surroundings),
+    Work,
     Expose(Option<crate::Exposure>),
     Fetch {
         /// Whether a stopped box of ours is started for it.

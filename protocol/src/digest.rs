@@ -32,6 +32,13 @@ impl<W: Write> Write for Hashing<W> {
     }
 }
 
+impl Digest {
+    /// The digest of `bytes`.
+    pub fn of(bytes: impl AsRef<[u8]>) -> Self {
+        Self(Sha256::digest(bytes).into())
+    }
+}
+
 /// Copies `from` to `to` and returns the digest of what passed.
 pub fn copy_hashed(from: impl Read, to: impl Write) -> io::Result<Digest> {
     let mut to = Hashing::new(to);

@@ -1,20 +1,43 @@
-"""A stand-in for GitHub Enterprise: `git http-backend`, LFS, and enough of the API for gh.
+"""A stand-in for github.com and GitHub Enterprise: `git http-backend`, LFS, and enough of the API for gh.
 
 Usage: forge.py FOLDER TOKEN. Each request is added to FOLDER/requests as one line.
 """
-import base64, json, os, re, ssl, subprocess, sys, tempfile, threading, time
+
+import base64
+import json
+import os
+import re
+import ssl
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any
+
+Json = dict[str, Any]
 
 ROOT, TOKEN = sys.argv[1:]
 LFS_LOGIN = "RemoteAuth lfs-" + TOKEN[::-1]
 PROJECT = {"nameWithOwner": "team/app"}
 
 
-def pull(number, head):
+def pull(number: int, head: str, server: str = "github.test") -> Json:
     return {
-        "id": f"PR_{number}", "__typename": "PullRequest", "number": number, "title": "a title", "body": "",
-        "state": "OPEN", "url": f"https://github.test/team/app/pull/{number}", "headRefName": head,
-        "baseRefName": "main", "repository": PROJECT, "headRepository": PROJECT, "isCrossRepository": False,
+        "id": f"PR_{number}",
+        "__typename": "PullRequest",
+        "number": number,
+        "title": "a title",
+        "body": "",
+        "state": "OPEN",
+        "url": f"https://{server}/team/app/pull/{number}",
+        "headRefName": head,
+        "baseRefName": "main",
+        "repository": PROJECT,
+        "headRepository": PROJECT,
+        "isCrossRepository": False,
         "headRepositoryOwner": {"login": "team"},
     }
 
@@ -22,48 +45,60 @@ def pull(number, head):
 PULLS = [pull(1, "somebody-else")]
 
 
-def graphql(query, variables):
+def graphql(query: str, variables: Json, server: str) -> Json:
     given = variables.get("input", {})
     if "nodes(ids" in query:
         known = [*PULLS, {"id": "R_app", **PROJECT}, {"id": "R_lib", "nameWithOwner": "team/lib"}]
         return {"nodes": [next((node for node in known if node["id"] == id), None) for id in variables["ids"]]}
     if "createPullRequest" in query:
-        PULLS.append({**pull(len(PULLS) + 1, given["headRefName"]), "title": given["title"]})
+        PULLS.append({**pull(len(PULLS) + 1, given["headRefName"], server), "title": given["title"]})
         return {"createPullRequest": {"pullRequest": {name: PULLS[-1][name] for name in ("id", "url")}}}
     if "updatePullRequest" in query:
         next(found for found in PULLS if found["id"] == given["pullRequestId"])["body"] = given.get("body")
     if "pullRequests(" in query:
-        found = [found for found in PULLS if found["headRefName"] == variables.get("headRefName")]
-        return {"repository": {"pullRequests": {"nodes": found}, "defaultBranchRef": {"name": "main"}}}
+        pulls = [found for found in PULLS if found["headRefName"] == variables.get("headRefName")]
+        return {"repository": {"pullRequests": {"nodes": pulls}, "defaultBranchRef": {"name": "main"}}}
     if "pullRequest(number" in query:
         return {"repository": {"pullRequest": PULLS[variables["pr_number"] - 1] if "pr_number" in variables else {}}}
     if "repository(" in query:
-        found = {"id": "R_app", "name": "app", "owner": {"login": "team"}, "viewerPermission": "WRITE",
-                 "defaultBranchRef": {"name": "main"}}
+        found = {
+            "id": "R_app",
+            "name": "app",
+            "owner": {"login": "team"},
+            "viewerPermission": "WRITE",
+            "defaultBranchRef": {"name": "main"},
+        }
         return {"repository": found, "repo_000": found, "viewer": {"login": "tester"}}
     return {}
 
 
-def is_app(login):
+def decode(part: str) -> bytes:
+    return base64.urlsafe_b64decode(part + "==")
+
+
+def is_app(login: str) -> bool:
     """Whether this is a current JWT of App 42, signed with the key whose public half is FOLDER/app.pub."""
     signed, _, signature = login.removeprefix("Bearer ").rpartition(".")
-    decode = lambda part: base64.urlsafe_b64decode(part + "==")
     header, claims = (json.loads(decode(part)) for part in signed.split("."))
     with tempfile.NamedTemporaryFile(buffering=0) as file:
         file.write(decode(signature))
         verify = ["openssl", "dgst", "-sha256", "-verify", f"{ROOT}/app.pub", "-signature", file.name]
-        genuine = subprocess.run(verify, input=signed.encode(), capture_output=True).returncode == 0
+        genuine = subprocess.run(verify, input=signed.encode(), capture_output=True, check=False).returncode == 0
     current = claims["iat"] <= time.time() < claims["exp"] <= time.time() + 600
-    return genuine and current and header["alg"] == "RS256" and claims["iss"] == "42"
+    return bool(genuine and current and header["alg"] == "RS256" and claims["iss"] == "42")
+
+
+def lfs_link(oid: str) -> Json:
+    return {"href": f"https://objects.test/lfs/{oid}", "header": {"Authorization": LFS_LOGIN}}
 
 
 class Handler(BaseHTTPRequestHandler):
     protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
 
-    def log_message(self, *_):
+    def log_message(self, format: str, *args: Any) -> None:
         pass
 
-    def chunks(self):
+    def chunks(self) -> Iterator[bytes]:
         if self.headers["Transfer-Encoding"]:
             while size := int(self.rfile.readline(), 16):
                 yield self.rfile.read(size)
@@ -72,23 +107,30 @@ class Handler(BaseHTTPRequestHandler):
         else:
             yield self.rfile.read(int(self.headers["Content-Length"] or 0))
 
-    def reply(self, status, body=b"", **headers):
+    def reply(self, status: int, body: bytes | Json = b"", **headers: str) -> None:
         if not isinstance(body, bytes):
             body, headers = json.dumps(body).encode(), {"Content_Type": "application/json", **headers}
         self.send_response(status)
-        for name, value in {**headers, "Content_Length": len(body)}.items():
+        for name, value in {**headers, "Content_Length": str(len(body))}.items():
             self.send_header(name.replace("_", "-"), value)
         self.end_headers()
         self.wfile.write(b"" if self.command == "HEAD" else body)
 
-    def git(self, path, query):
+    def git(self, path: str, query: str) -> None:
         variables = {
-            "PATH": os.environ["PATH"], "GIT_PROJECT_ROOT": ROOT, "GIT_HTTP_EXPORT_ALL": "1", "REMOTE_USER": "tester",
-            "REQUEST_METHOD": self.command, "PATH_INFO": path, "QUERY_STRING": query,
-            "CONTENT_TYPE": self.headers["Content-Type"] or "", "GIT_PROTOCOL": self.headers["Git-Protocol"] or "",
+            "PATH": os.environ["PATH"],
+            "GIT_PROJECT_ROOT": ROOT,
+            "GIT_HTTP_EXPORT_ALL": "1",
+            "REMOTE_USER": "tester",
+            "REQUEST_METHOD": self.command,
+            "PATH_INFO": path,
+            "QUERY_STRING": query,
+            "CONTENT_TYPE": self.headers["Content-Type"] or "",
+            "GIT_PROTOCOL": self.headers["Git-Protocol"] or "",
             "HTTP_CONTENT_ENCODING": self.headers["Content-Encoding"] or "",
         }
-        with subprocess.Popen(["git", "http-backend"], env=variables, stdin=-1, stdout=-1) as backend:
+        with subprocess.Popen(["git", "http-backend"], env=variables, stdin=-1, stdout=-1, bufsize=0) as backend:
+            assert backend.stdin and backend.stdout
             backend.stdin.writelines(self.chunks())
             backend.stdin.close()
             self.send_response(200)
@@ -96,11 +138,11 @@ class Handler(BaseHTTPRequestHandler):
                 self.send_header(*line.decode().split(": ", 1))
             self.send_header("Transfer-Encoding", "chunked")
             self.end_headers()
-            while data := backend.stdout.read1(1 << 16):
+            while data := os.read(backend.stdout.fileno(), 1 << 16):
                 self.wfile.write(b"%x\r\n%s\r\n" % (len(data), data))
             self.wfile.write(b"0\r\n\r\n")
 
-    def answer(self):
+    def answer(self) -> None:
         login, (path, _, query) = self.headers["Authorization"] or "", self.path.partition("?")
         if login.startswith("Basic "):
             login = base64.b64decode(login[6:]).decode()
@@ -120,17 +162,19 @@ class Handler(BaseHTTPRequestHandler):
             return self.reply(401, WWW_Authenticate='Basic realm="forge"')
         if path.endswith("/objects/batch"):
             asked = json.loads(body)
-            link = lambda oid: {"href": f"https://objects.test/lfs/{oid}", "header": {"Authorization": LFS_LOGIN}}
-            objects = [{**each, "actions": {asked["operation"]: link(each["oid"])}} for each in asked["objects"]]
+            objects = [{**each, "actions": {asked["operation"]: lfs_link(each["oid"])}} for each in asked["objects"]]
             return self.reply(200, {"objects": objects}, Content_Type="application/vnd.git-lfs+json")
         if path.startswith("/lfs/"):
             with open(ROOT + path, "wb" if self.command == "PUT" else "rb") as stored:
                 return self.reply(200, stored.write(body) * b"" if self.command == "PUT" else stored.read())
         if path.endswith("/locks/verify"):
             return self.reply(200, {"ours": [], "theirs": []})
+        server = self.headers["Host"].removeprefix("api.")
+        if self.headers["Host"] == "api.github.com":
+            path = "/api/graphql" if path == "/graphql" else "/api/v3" + path
         if path == "/api/graphql":
             asked = json.loads(body)
-            return self.reply(200, {"data": graphql(asked["query"], asked.get("variables") or {})})
+            return self.reply(200, {"data": graphql(asked["query"], asked.get("variables") or {}, server)})
         if number := re.fullmatch(r"/api/v3/repos/team/app/pulls/(\d+)", path):
             head = {"ref": PULLS[int(number[1]) - 1]["headRefName"], "repo": {"full_name": "team/app"}}
             return self.reply(200, {"head": head, "base": {"ref": "main"}})
@@ -141,12 +185,12 @@ class Handler(BaseHTTPRequestHandler):
         repository = {"login": "tester", "temp_clone_token": "clone-" + TOKEN[::-1], "installed_version": "3.17.0"}
         self.reply(200, repository, X_OAuth_Scopes="repo")
 
-    def do_CONNECT(self):
+    def do_CONNECT(self) -> None:
         with open(f"{ROOT}/requests", "a") as log:
             print("CONNECT", self.path, file=log)
         self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
         self.close_connection = True
-        subprocess.run(["socat", "-", f"TCP:{self.path}"], stdin=self.connection, stdout=self.connection)
+        subprocess.run(["socat", "-", f"TCP:{self.path}"], stdin=self.connection, stdout=self.connection, check=False)
 
     do_GET = do_HEAD = do_POST = do_PUT = do_PATCH = do_DELETE = answer
 

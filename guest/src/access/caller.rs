@@ -4,13 +4,15 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use boxlink_protocol::message::Reply;
 use boxlink_protocol::message::access::Notice;
 use boxlink_protocol::session::Control;
 use nix::libc;
+use rustix::net::{SendFlags, send};
+use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
 /// How often a program that has been told to wait is checked for having given up.
 const LIVENESS_POLL: Duration = Duration::from_millis(200);
@@ -55,9 +57,10 @@ impl Caller {
         let mut process = None;
         loop {
             tokio::select! {
+                biased;
                 Ok(Ok(Notice(text))) = control.receive::<Reply<Notice>>() => {
                     process = self.find();
-                    process.as_ref().and_then(|process| tell(process.join("fd/2"), &text));
+                    process.as_ref().and_then(|process| tell(process, &text));
                 }
                 () = tokio::time::sleep(LIVENESS_POLL), if process.is_some() => {
                     if process.as_ref().is_some_and(|process| fs::read_link(process.join("cwd")).is_err()) {
@@ -70,15 +73,26 @@ impl Caller {
     }
 }
 
-/// Only a pipe or a terminal is written to: a process must not get a root guest to open a file for it.
-fn tell(stderr: PathBuf, text: &str) -> Option<()> {
-    let handle = File::options().read(true).custom_flags(libc::O_PATH).open(stderr).ok()?;
+/// A pipe or a terminal is opened anew, so that the write cannot block.
+///
+/// Coding agents give their commands a file or a socket. Those are written through the process's own
+/// descriptor: it must not get a root guest to open a file for it.
+fn tell(process: &Path, text: &str) -> Option<()> {
+    let line = format!("boxlink: {text}\n");
+    let handle = File::options().read(true).custom_flags(libc::O_PATH).open(process.join("fd/2")).ok()?;
     let meta = handle.metadata().ok()?;
-    let is_terminal =
-        meta.file_type().is_char_device() && nix::sys::stat::major(meta.rdev()) == TERMINAL_MAJOR;
-    let path = (is_terminal || meta.file_type().is_fifo())
-        .then(|| format!("/proc/self/fd/{}", handle.as_raw_fd()))?;
-    let mut stderr =
-        File::options().write(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path).ok()?;
-    stderr.write_all(format!("boxlink: {text}\n").as_bytes()).ok()
+    let kind = meta.file_type();
+    if kind.is_fifo() || (kind.is_char_device() && nix::sys::stat::major(meta.rdev()) == TERMINAL_MAJOR) {
+        let path = format!("/proc/self/fd/{}", handle.as_raw_fd());
+        let stderr = File::options().write(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path);
+        return stderr.ok()?.write_all(line.as_bytes()).ok();
+    }
+    let pid = Pid::from_raw(process.file_name()?.to_str()?.parse().ok()?)?;
+    let theirs = pidfd_getfd(pidfd_open(pid, PidfdFlags::empty()).ok()?, 2, PidfdGetfdFlags::empty());
+    let mut stderr = File::from(theirs.ok()?);
+    if stderr.metadata().ok()?.is_file() {
+        stderr.write_all(line.as_bytes()).ok()
+    } else {
+        send(stderr, line.as_bytes(), SendFlags::DONTWAIT | SendFlags::NOSIGNAL).ok().map(drop)
+    }
 }

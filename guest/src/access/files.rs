@@ -49,7 +49,10 @@ pub fn write(folder: &Folder, briefing: &Briefing) -> io::Result<()> {
     let certificates: Vec<_> =
         roots.into_iter().chain(extra).chain([briefing.authority.clone().into()]).collect();
 
-    let mut git = String::from("[ssh]\n\tvariant = ssh\n[http]\n\tproxyAuthMethod = basic\n");
+    let mut git = format!(
+        "[core]\n\tsshCommand = {}\n[ssh]\n\tvariant = ssh\n[http]\n\tproxyAuthMethod = basic\n",
+        super::git_ssh::NAME
+    );
     for path in
         inherited("GIT_CONFIG_SYSTEM").map_or(SYSTEM_GIT_CONFIGS.map(Into::into).into(), |path| vec![path])
     {
@@ -58,7 +61,8 @@ pub fn write(folder: &Folder, briefing: &Briefing) -> io::Result<()> {
     for host in &briefing.certified_hosts {
         let _ = writeln!(
             git,
-            "[http \"https://{host}/\"]\n\tsslCAInfo = {}",
+            // One large body goes faster without HTTP/2's frames.
+            "[http \"https://{host}/\"]\n\tversion = HTTP/1.1\n\tsslCAInfo = {}",
             quoted(folder.path().join(CERTIFICATES))
         );
     }

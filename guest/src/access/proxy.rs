@@ -133,8 +133,10 @@ async fn through_host(guest: &Guest, mut client: TcpStream, head: Head) -> io::R
     stream.sender(Lane::Data).send(head.into_bytes()).await?;
     let caller = Caller::Port(client.peer_addr()?.port());
     tokio::select! {
-        () = tcp::relay(client, &stream) => {}
+        // A notice is shown before the refusal that it explains makes the client exit.
+        biased;
         () = caller.attend(&mut control) => {}
+        () = tcp::relay(client, &stream) => {}
     }
     Ok(())
 }

@@ -3,12 +3,13 @@
 use std::future::pending;
 
 use boxlink_protocol::frame::Lane;
-use boxlink_protocol::message::exec::{Attach, Event, ProcessId};
+use boxlink_protocol::message::exec::{Attach, Event, ProcessId, Size};
 use boxlink_protocol::message::{Failure, Reply};
 use boxlink_protocol::session::{self, Control, Sender, Stream};
 use tokio::sync::{Mutex, watch};
 
 use super::process::Process;
+use super::screen::SharedScreen;
 use super::scrollback::Scrollback;
 use super::stdio::{Input, Output};
 use super::{Processes, Started};
@@ -18,28 +19,34 @@ use super::{Processes, Started};
 pub struct Kept {
     scrollback: watch::Sender<Scrollback>,
     stdin: Mutex<Option<Input>>,
+    pub screen: Option<SharedScreen>,
 }
 
 /// Records the command's output from now on. The command never waits for a reader.
-pub fn keep(started: Started) {
+pub fn keep(started: Started, terminal: Option<Size>) {
     let Started { process, stdin, stdout, stderr } = started;
-    let scrollback = watch::Sender::<Scrollback>::default();
-    process.kept.get_or_init(|| Kept { scrollback: scrollback.clone(), stdin: Mutex::new(stdin) });
+    let screen = terminal.map(SharedScreen::new);
+    process.kept.get_or_init(|| Kept {
+        scrollback: watch::Sender::default(),
+        stdin: Mutex::new(stdin),
+        screen,
+    });
     crate::task::spawn(async move {
+        let Some(Kept { scrollback, stdin, screen }) = process.kept.get() else { return };
         let record = async |mut output: Option<Output>, lane| {
             while let Some(source) = &mut output
                 && let Some(bytes) = source.next().await
             {
                 scrollback.send_modify(|scrollback| scrollback.append(lane, &bytes));
+                screen.iter().for_each(|screen| screen.feed(&bytes));
                 // Followers get a turn before more output pushes this out.
                 tokio::task::yield_now().await;
             }
         };
         tokio::join!(record(Some(stdout), Lane::Data), record(stderr, Lane::Error), process.exit());
         scrollback.send_modify(|scrollback| scrollback.complete = true);
-        if let Some(kept) = process.kept.get() {
-            kept.stdin.lock().await.take();
-        }
+        screen.iter().for_each(SharedScreen::complete);
+        stdin.lock().await.take();
     });
 }
 
@@ -54,15 +61,27 @@ pub async fn attach(
     let kept =
         process.kept.get().ok_or_else(|| Failure::new(format!("process {id} was not started with -d")))?;
     let input = async {
-        if how == Attach::Interact {
+        if matches!(how, Attach::Interact | Attach::Screen { .. }) {
             feed(kept, stream).await;
         }
         pending().await
     };
+    let output = async {
+        let (Attach::Screen { size, history }, Some(screen)) = (how, &kept.screen) else {
+            return replay(&process, kept, how, stream, &mut control.sender).await;
+        };
+        process.resize(size);
+        let mut stdout = stream.sender(Lane::Data);
+        let kept_up = screen.follow(history, &mut stdout).await?;
+        let last = if kept_up { Event::Exited(process.exit().await) } else { Event::Running };
+        stdout.finish();
+        stream.sender(Lane::Error).finish();
+        control.sender.send_message(&Reply::Ok(last)).await
+    };
     tokio::select! {
         () = process.obey(&mut control.receiver) => {}
         () = input => {}
-        sent = replay(&process, kept, how, stream, &mut control.sender) => sent?,
+        sent = output => sent?,
     }
     Ok(())
 }

@@ -8,6 +8,7 @@ mod family;
 mod foreground;
 mod launch;
 mod process;
+mod screen;
 mod scrollback;
 mod spawn;
 mod stdio;
@@ -36,7 +37,7 @@ pub async fn serve(
     let started = processes.start(&exec)?;
     if exec.detach {
         let id = started.process.id;
-        detached::keep(started);
+        detached::keep(started, exec.terminal.map(|terminal| terminal.size));
         Ok(control.reply(Event::Detached(id)).await?)
     } else {
         foreground::relay(started, stream, control).await

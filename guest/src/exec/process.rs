@@ -96,6 +96,9 @@ impl Process {
         if let Some(terminal) = &*self.terminal.lock().unwrap_or_else(PoisonError::into_inner) {
             stdio::resize(terminal.as_fd(), size);
         }
+        if let Some(screen) = self.kept.get().and_then(|kept| kept.screen.as_ref()) {
+            screen.resize(size);
+        }
     }
 
     /// Acts on the host's messages until the host leaves the stream.

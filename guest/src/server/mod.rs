@@ -5,9 +5,10 @@ mod listen;
 
 use std::io;
 use std::os::fd::AsFd;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use boxlink_protocol::message::access::SealingKey;
 use boxlink_protocol::message::{Failure, HostRequest};
 use boxlink_protocol::os;
 use boxlink_protocol::session::{Session, Stream};
@@ -51,6 +52,8 @@ pub struct Guest {
     pub tools: Mutex<()>,
     /// The servers that are reached through the host even if the box has a network.
     pub credential_hosts: watch::Sender<Vec<String>>,
+    /// Kept for a daemon that restarts.
+    sealing_key: OnceLock<SealingKey>,
     parent: Pid,
     machine: Option<Machine>,
     host: watch::Sender<Option<link::Host>>,
@@ -79,6 +82,7 @@ pub fn run(setup: Setup) -> io::Result<()> {
         processes,
         tools: Mutex::default(),
         credential_hosts: watch::Sender::default(),
+        sealing_key: OnceLock::new(),
         parent,
         machine,
         host: watch::Sender::default(),
@@ -157,6 +161,9 @@ async fn serve_stream(guest: Arc<Guest>, stream: Stream) {
         }
         HostRequest::Sync(request) => sync::serve(guest, request, &stream, &mut control).await,
         HostRequest::Brief(briefing) => access::brief(&guest, briefing, &mut control).await,
+        HostRequest::KeepKey(key) => {
+            control.reply(*guest.sealing_key.get_or_init(|| key)).await.map_err(Into::into)
+        }
         HostRequest::Tools(desired) => return tools::serve(guest, desired, stream, control).await,
     };
     if let Err(failure) = served {

@@ -12,7 +12,7 @@ use super::Status;
 use super::output::{self, Format};
 
 /// The keys of the live view.
-const ANSWERS: [(char, Answer); 5] = [
+pub const ANSWERS: [(char, Answer); 5] = [
     ('y', Answer::Once),
     ('h', Answer::ForHours),
     ('b', Answer::ForBox),
@@ -21,7 +21,7 @@ const ANSWERS: [(char, Answer); 5] = [
 ];
 
 /// A key that comes this soon after a request appears was meant for the one before.
-const READING_TIME: std::time::Duration = std::time::Duration::from_millis(400);
+pub const READING_TIME: std::time::Duration = std::time::Duration::from_millis(400);
 
 #[derive(Debug, Args)]
 pub struct Approvals {
@@ -123,7 +123,7 @@ fn grant_row(grant: &Grant) -> [String; 4] {
 }
 
 /// All of a request, so that what is approved is what was shown.
-fn describe(request: &Request) -> String {
+pub fn describe(request: &Request) -> String {
     let Request { id, box_name, action, reason, .. } = request;
     let details: String = request.details.iter().map(|line| format!("    {line}\n")).collect();
     let gone = if request.waiting {
@@ -239,25 +239,34 @@ fn watch(client: &Client) -> Result<()> {
     Ok(())
 }
 
-/// Rings the terminal and sends it a notification for each new request of a box. Neither draws anything.
+/// Rings the terminal and sends it a notification. Neither draws anything.
+pub fn ring(Request { box_name, id, .. }: &Request) -> String {
+    format!("\x1b]9;boxlink: {box_name} waits for approval; run: boxlink approvals allow {id}\x07\x07")
+}
+
 pub fn ring_for(client: &Client, name: BoxName) {
+    on_each_request(client, name, |request| _ = io::stderr().write_all(ring(request).as_bytes()));
+}
+
+/// Names each new request of a box on stderr, for a run that has no window.
+pub fn print_for(client: &Client, name: BoxName) {
+    on_each_request(client, name, |Request { box_name, action, id, .. }| {
+        output::remark(format_args!(
+            "box {box_name} wants to {action}; `boxlink approvals` shows it, and `boxlink approvals allow {id}` allows it"
+        ));
+    });
+}
+
+fn on_each_request(client: &Client, name: BoxName, tell: fn(&Request)) {
     let Ok(queues) = client.watch_approvals() else { return };
     std::thread::spawn(move || {
         let mut seen = Vec::new();
         for queue in queues.map_while(std::result::Result::ok) {
-            for request in queue
+            queue
                 .requests
                 .iter()
                 .filter(|request| request.box_name == name && !seen.contains(&request.id))
-            {
-                let _ = io::stderr().write_all(
-                    format!(
-                        "\x1b]9;boxlink: {name} waits for approval; run: boxlink approvals allow {}\x07\x07",
-                        request.id
-                    )
-                    .as_bytes(),
-                );
-            }
+                .for_each(tell);
             seen = queue.requests.into_iter().map(|request| request.id).collect();
         }
     });

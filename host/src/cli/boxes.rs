@@ -1,17 +1,16 @@
 //! `run`, `up`, `connect`, `down`, `rm` and `ls`.
 
 use std::ffi::OsString;
-use std::io::{self, IsTerminal};
 
 use boxlink::settings::{AgentAccess, GithubAccess};
 use boxlink::{
-    Address, Agent, AgentBox, BoxName, BoxOptions, Client, Error, ErrorKind, Mount, Result, Sandbox,
-    Workspace,
+    Address, BoxInfo, BoxName, BoxOptions, Client, Error, ErrorKind, Mount, Result, Sandbox, Workspace,
 };
 use clap::Args;
 
+use super::agent::AgentArgs;
 use super::output::{self, Format};
-use super::{Status, WhichBox, approvals, exposure, foreground, processes, prompt, terminal, variable};
+use super::{Status, WhichBox, exposure, foreground, prompt, variable};
 
 #[derive(Debug, Args)]
 struct Options {
@@ -77,15 +76,20 @@ fn name_kept(branches: &[String]) {
         .for_each(|branch| output::remark(format_args!("the box's commits stay on the host, in {branch}")));
 }
 
-fn announce(client: &Client, sandbox: &Sandbox, options: &BoxOptions, format: Format) -> Status {
-    for path in sandbox.left_out() {
+/// What a new box's clone did not get.
+pub fn left_out(sandbox: &Sandbox) -> impl Iterator<Item = String> {
+    sandbox.left_out().iter().map(|path| {
         let why = if path.0.ends_with(b"/") {
             "is a repository of its own"
         } else {
             "is untracked and looks like a secret"
         };
-        output::remark(format_args!("left out {path}, which {why}"));
-    }
+        format!("left out {path}, which {why}")
+    })
+}
+
+fn announce(client: &Client, sandbox: &Sandbox, options: &BoxOptions, format: Format) -> Status {
+    left_out(sandbox).for_each(output::remark);
     check_agent(client, Some(sandbox), options.ssh_agent)?;
     if format.json {
         output::json(&sandbox.info()?)?;
@@ -98,9 +102,8 @@ pub struct Run {
     #[command(flatten)]
     options: Options,
 
-    /// Run this coding agent in the project's own box for it, which is kept; CMD is then its arguments
-    #[arg(long, ignore_case = true, value_parser = clap::builder::PossibleValuesParser::new(Agent::ALL.iter().map(|agent| agent.name)))]
-    agent: Option<String>,
+    #[command(flatten)]
+    agent: AgentArgs,
 
     /// The command [default: a shell]
     #[arg(trailing_var_arg = true, value_name = "CMD")]
@@ -110,8 +113,8 @@ pub struct Run {
 impl Run {
     pub fn run(self, client: &Client) -> Status {
         let options = self.options.into();
-        if let Some(agent) = self.agent.and_then(|name| Agent::find(&name.to_lowercase())) {
-            return run_agent(client, agent, &options, self.command);
+        if self.agent.is_chosen() {
+            return self.agent.run(client, options, self.command);
         }
         let sandbox = client.transient(&options)?;
         announce(client, &sandbox, &options, Format { json: false })?;
@@ -123,37 +126,6 @@ impl Run {
         }
         Ok(exit?.code())
     }
-}
-
-/// On a terminal the agent is detached, so that it outlives the window and the daemon.
-fn run_agent(
-    client: &Client,
-    agent: &'static Agent,
-    options: &BoxOptions,
-    arguments: Vec<OsString>,
-) -> Status {
-    let AgentBox { sandbox, running, command, left_out } = client.agent_box(agent, options.clone())?;
-    announce(client, &sandbox, options, Format { json: false })?;
-    left_out.iter().for_each(|path| output::remark(format_args!("left out {path}, which may hold a login")));
-    if !(io::stdin().is_terminal() && io::stdout().is_terminal()) {
-        return Ok(foreground::interact(client, &sandbox, command.args(arguments))?.code());
-    }
-    let name = sandbox.info()?.name;
-    let id = match running {
-        Some(_) if !arguments.is_empty() => {
-            return Err(Error::usage(format_args!(
-                "{} is running in {name}; leave out the arguments to rejoin it",
-                agent.name
-            )));
-        }
-        Some(id) => id,
-        None => terminal::like_ours(command).args(arguments).stdin(boxlink::Stdio::Inherit).detach()?,
-    };
-    output::remark(format_args!(
-        "{} is in box {name}; Ctrl-\\ leaves it running, and this command rejoins it",
-        agent.name
-    ));
-    processes::Attach::join(&sandbox, id, || approvals::ring_for(client, name))
 }
 
 #[derive(Debug, Args)]
@@ -279,25 +251,43 @@ pub struct List {
 
 impl List {
     pub fn run(self, client: &Client) -> Status {
-        let boxes = client.list()?;
-        let rows = boxes.iter().map(|info| {
-            let (name, state, detail) = (info.name.to_string(), info.state.to_string(), info.detail.clone());
-            [
-                name,
-                state,
-                info.address.clone(),
-                info.github.to_string(),
-                info.ssh_agent.to_string(),
-                info.holds
-                    .iter()
-                    .map(|held| format!("HOLDS {held}"))
-                    .chain(detail)
-                    .collect::<Vec<_>>()
-                    .join("; "),
-            ]
-        });
-        self.format
-            .print(&boxes, || output::table(["NAME", "STATE", "ADDRESS", "GITHUB", "SSH-AGENT", ""], rows))?;
-        Ok(0)
+        let boxes = client.overview()?;
+        let header = [
+            "NAME",
+            "STATE",
+            "PROJECT",
+            "AGENT",
+            "AHEAD",
+            "BEHIND",
+            "CHANGES",
+            "WAITING",
+            "ADDRESS",
+            "GITHUB",
+            "SSH-AGENT",
+            "",
+        ];
+        self.format.print(&boxes, || output::table(header, boxes.iter().map(row))).map(|()| 0)
     }
+}
+
+fn row(info: &BoxInfo) -> [String; 12] {
+    let or_dash = |text: Option<String>| text.unwrap_or("-".into());
+    let count = |count: Option<usize>| or_dash(count.map(|count| count.to_string()));
+    let project = info.project.as_ref().and_then(|project| std::path::Path::new(project).file_name());
+    let activity = if info.agent_running == Some(false) { ":ended" } else { "" };
+    let remarks = info.holds.iter().map(|held| format!("HOLDS {held}")).chain(info.detail.clone());
+    [
+        info.name.to_string(),
+        info.state.to_string(),
+        or_dash(project.map(|name| name.display().to_string())),
+        or_dash(info.agent.as_ref().map(|agent| format!("{agent}{activity}"))),
+        count(info.ahead),
+        count(info.behind),
+        count(info.changes),
+        info.waiting.to_string(),
+        info.address.clone(),
+        info.github.to_string(),
+        info.ssh_agent.to_string(),
+        remarks.collect::<Vec<_>>().join("; "),
+    ]
 }

@@ -21,18 +21,10 @@ pub struct Foreground {
 impl Foreground {
     /// For a command of our own, which gets the signals that we would.
     pub fn enter(on_terminal: bool) -> Result<Self> {
-        Self::taking(FORWARDED.into_iter().filter(|&signal| !is_ignored(signal)), on_terminal)
-    }
-
-    /// For a detached command, which a signal to us must leave running.
-    pub fn visit(on_terminal: bool) -> Result<Self> {
-        Self::taking([], on_terminal)
-    }
-
-    fn taking(signals: impl IntoIterator<Item = Signal>, on_terminal: bool) -> Result<Self> {
         let raw = (on_terminal && io::stdin().is_terminal()).then(RawMode::enter).transpose();
         let raw = raw.map_err(Error::cannot("set up the terminal"))?;
-        let signals = SigSet::from_iter(signals.into_iter().chain(on_terminal.then_some(SIGWINCH)));
+        let forwarded = FORWARDED.into_iter().filter(|&signal| !is_ignored(signal));
+        let signals = SigSet::from_iter(forwarded.chain(on_terminal.then_some(SIGWINCH)));
         signals.thread_block().map_err(Error::cannot("take signals"))?;
         Ok(Self { signals, _raw: raw })
     }

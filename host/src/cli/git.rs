@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
 
-use boxlink::{Client, Error, Result, Sandbox};
+use boxlink::{Client, Error, Merged, Result, Sandbox, Uncommitted};
 use clap::Subcommand;
 
 use super::{Status, WhichBox, output};
@@ -26,6 +26,17 @@ const OPERATIONS: [&str; 12] = [
 
 #[derive(Debug, Subcommand)]
 pub enum Git {
+    /// Merge the box's commits into the branch that you are on
+    Merge {
+        #[command(flatten)]
+        which: WhichBox,
+        /// First commit, in the box, what it has not
+        #[arg(long, value_name = "MESSAGE", num_args = 0..=1, require_equals = true)]
+        commit: Option<Option<String>>,
+        /// Options for `git merge`, such as --squash
+        #[arg(last = true, value_name = "GIT OPTION")]
+        options: Vec<String>,
+    },
     /// Make a local branch of the box's, publishing nothing
     Land {
         #[command(flatten)]
@@ -92,6 +103,24 @@ impl Git {
             Self::Land { which, branch, force } => {
                 return output::line(fetched(&which.find(client)?)?.land(branch.as_deref(), force)?)
                     .map(|()| 0);
+            }
+            Self::Merge { which, commit, options } => {
+                let sandbox = which.find(client)?;
+                let name = sandbox.info()?.name;
+                let message = |given: Option<_>| {
+                    Uncommitted::Commit(given.unwrap_or_else(|| format!("Work of box {name}")))
+                };
+                let Merged { exit, left } = sandbox
+                    .git_without_starting()?
+                    .merge(&commit.map_or(Uncommitted::Leave, message), &options)?;
+                if let Some(first) = left.first() {
+                    let more =
+                        if left.len() > 1 { format!(" and {} more", left.len() - 1) } else { String::new() };
+                    output::remark(format_args!(
+                        "box {name} has not committed {first}{more}; --commit merges that too"
+                    ));
+                }
+                exit
             }
             Self::Push { which, force } => fetched(&which.find(client)?)?.push(force)?,
             Self::Checkout { which, branch } => fetched(&which.find(client)?)?.switch(&branch)?,

@@ -1,12 +1,14 @@
 //! The command line. Each command parses, calls the client library and prints.
 
 mod access;
+mod agent;
 mod approvals;
 mod boxes;
 mod completions;
 mod config;
 mod cp;
 mod daemon;
+mod diff;
 mod doctor;
 mod exec;
 mod exposure;
@@ -21,6 +23,7 @@ mod ssh_config;
 mod sync;
 mod terminal;
 mod tools;
+mod window;
 
 use boxlink::{Client, Direction, Result, Sandbox};
 use clap::{Args, Parser};
@@ -34,13 +37,14 @@ const INCOMPLETE: u8 = 1;
 const FIRST_STEPS: &str = "\
 To begin, in a git project:
   boxlink run --agent claude --github push   Your coding agent in a box, with git and gh but no token
+  boxlink diff && boxlink git merge          Review its work, and merge it here
   boxlink up dev && boxlink shell            A box with a clone of the project, and a shell in it
   boxlink doctor                             What this machine lacks";
 
 #[derive(Debug, Parser)]
 #[command(name = "boxlink", version, about, max_term_width = 100, after_help = FIRST_STEPS)]
 pub enum Cli {
-    /// Make a box for one command or shell, and remove it afterwards
+    /// Run a coding agent in a box, or make one for a command or shell and remove it afterwards
     Run(boxes::Run),
     /// Create a box, or start one that is stopped
     Up(boxes::Up),
@@ -50,7 +54,7 @@ pub enum Cli {
     Down(boxes::Down),
     /// Delete a box; an adopted box is only forgotten
     Rm(boxes::Remove),
-    /// List boxes
+    /// List boxes, with their agents, commits, changes and waiting requests
     Ls(boxes::List),
     /// Run a command in a box
     Exec(exec::Exec),
@@ -72,7 +76,9 @@ pub enum Cli {
     Download(sync::Download),
     /// Take the project's changes to a box, in the same way
     Upload(sync::Sync),
-    /// Land, push and pull a box's commits, with your own git and gh
+    /// Show all of a box's work, committed or not, against where it began
+    Diff(diff::Diff),
+    /// Merge, land, push and pull a box's commits, with your own git and gh
     #[command(subcommand)]
     Git(git::Git),
     /// Join a port of the host to one in a box, or list and remove such forwards
@@ -124,6 +130,7 @@ impl Cli {
             Self::Cp(command) => command.run(client),
             Self::Download(command) => command.run(client),
             Self::Upload(command) => command.run(client, Direction::Upload),
+            Self::Diff(command) => command.run(client),
             Self::Git(command) => command.run(client),
             Self::Forward(command) => command.run(client),
             Self::SshConfig(command) => command.run(client),
@@ -159,6 +166,12 @@ impl WhichBox {
     fn find(&self, client: &Client) -> Result<Sandbox> {
         self.name.as_ref().map_or_else(|| client.project_sandbox(), |name| Ok(client.sandbox(name)))
     }
+}
+
+/// Splits `[BOX] [OPTION...]` into the box, and what is for git.
+fn box_and_rest<'a>(client: &Client, words: &'a [String]) -> Result<(Sandbox, &'a [String])> {
+    let name = words.first().filter(|word| !word.starts_with('-'));
+    Ok((WhichBox { name: name.cloned() }.find(client)?, &words[usize::from(name.is_some())..]))
 }
 
 /// Parses `NAME=VALUE`, or `NAME` for the value that it has here.

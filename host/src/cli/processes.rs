@@ -1,20 +1,16 @@
 //! `ps`, `attach`, `logs`, `wait` and `kill`.
 
-use std::io::{self, IsTerminal, Read, Write};
-use std::sync::mpsc;
+use std::io::{self, IsTerminal};
 use std::time::Duration;
 
-use boxlink::{Child, Client, Error, Exit, Process, ProcessId, Result, Signal, Stdio, Streams};
+use boxlink::{Child, Client, Exit, Process, ProcessId, Result, Signal, Stdio, Streams};
 use clap::Args;
 use serde_json::json;
 
 use super::exec::Ending;
-use super::foreground::Foreground;
 use super::output::{self, Format};
+use super::window::{self, Guest};
 use super::{Status, WhichBox};
-
-/// Ctrl-\, which leaves a detached terminal.
-const DETACH_KEY: u8 = 0x1c;
 
 #[derive(Debug, Args)]
 #[command(allow_missing_positional = true)]
@@ -73,50 +69,28 @@ pub struct Attach {
 
 impl Attach {
     pub fn run(self, client: &Client) -> Status {
-        Self::join(&self.process.which.find(client)?, self.process.id, || ())
-    }
-
-    /// `once_entered` may start threads, which then leave our signals alone.
-    pub fn join(sandbox: &boxlink::Sandbox, id: ProcessId, once_entered: impl FnOnce()) -> Status {
+        let (sandbox, id) = (self.process.which.find(client)?, self.process.id);
         let process =
             sandbox.processes()?.into_iter().find(|process| process.id == id && process.exit.is_none());
         let (on_terminal, takes_input) =
             process.map_or((false, false), |process| (process.terminal, process.stdin));
-        let foreground = Foreground::visit(on_terminal)?;
-        once_entered();
-        let attach =
-            |stdin| sandbox.attach(id, boxlink::Attach::Interact, Streams { stdin, ..Streams::default() });
-        let exit = if on_terminal && io::stdin().is_terminal() {
-            until_detached(foreground.steer(attach(Stdio::Piped)?))?
+        let exit = if on_terminal && io::stdin().is_terminal() && io::stdout().is_terminal() {
+            window::show(
+                client,
+                Guest { name: sandbox.info()?.name, id, is_agent: false, notes: Vec::new() },
+            )?
         } else {
-            follow(attach(if takes_input { Stdio::Inherit } else { Stdio::Null })?)?
+            let stdin = if takes_input { Stdio::Inherit } else { Stdio::Null };
+            follow(sandbox.attach(id, boxlink::Attach::Interact, Streams { stdin, ..Streams::default() })?)?
         };
-        drop(foreground);
         if exit.is_none() {
-            let _ = writeln!(io::stderr());
-            output::remark(format_args!("{id} is still running"));
+            output::remark(format_args!(
+                "{id} is still running; `boxlink attach {} {id}` rejoins it",
+                sandbox.info()?.name
+            ));
         }
         Ok(exit.map_or(0, Exit::code))
     }
-}
-
-/// Passes keys on until the command ends or the user leaves it.
-fn until_detached(mut child: Child) -> Result<Option<Exit>> {
-    let (ended, outcome) = mpsc::channel();
-    let (left, stdin) = (ended.clone(), child.stdin.take());
-    std::thread::spawn(move || ended.send(follow(child)));
-    std::thread::spawn(move || {
-        let (mut stdin, mut keys) = (stdin?, [0; 4096]);
-        loop {
-            let count = io::stdin().read(&mut keys).ok()?;
-            let before_detach = keys[..count].split(|&key| key == DETACH_KEY).next()?;
-            stdin.write_all(before_detach).ok()?;
-            if count == 0 || before_detach.len() < count {
-                return left.send(Ok(None)).ok();
-            }
-        }
-    });
-    outcome.recv().map_err(Error::failed)?
 }
 
 #[derive(Debug, Args)]

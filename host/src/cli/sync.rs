@@ -4,8 +4,8 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use boxlink::{
-    Action, Agent, Applied, Client, Direction, EnvFiles, Error, FileKind, PlanEntry, Propagate, Result,
-    Sandbox, Subject, printable,
+    Action, Applied, Client, Direction, EnvFiles, Error, FileKind, PlanEntry, Propagate, Result, Sandbox,
+    Subject, printable,
 };
 use clap::Args;
 use serde_json::{Value, json};
@@ -48,7 +48,7 @@ pub struct Sync {
 
 #[derive(Debug, Args)]
 #[command(
-    after_help = "With claude, codex or opencode in front of BOX, it adds that agent's settings to your home instead."
+    after_help = "With an agent's name, such as claude, in front of BOX, it adds that agent's settings to your home instead."
 )]
 pub struct Download {
     #[command(flatten)]
@@ -61,7 +61,11 @@ pub struct Download {
 
 impl Download {
     pub fn run(mut self, client: &Client) -> Status {
-        let Some(agent) = self.sync.words.first().and_then(|word| Agent::find(word.to_str()?)) else {
+        // A box may be older than the agent that has its name.
+        let is_box =
+            |name: &str| client.list().is_ok_and(|all| all.iter().any(|info| info.name.as_str() == name));
+        let named = |word: &OsString| client.agents().ok()?.into_iter().find(|agent| *word == *agent.name);
+        let Some(agent) = self.sync.words.first().and_then(named).filter(|agent| !is_box(&agent.name)) else {
             return match self.propagate {
                 Some(_) => Err(Error::usage(
                     "--propagate is for an agent's settings, as in `boxlink download claude`",
@@ -71,11 +75,9 @@ impl Download {
         };
         self.sync.words.remove(0);
         match self.sync.box_and_paths(client)? {
-            (sandbox, []) => self.sync.carry_out(
-                &sandbox,
-                Direction::Download,
-                Subject::Agent(agent.name.into(), self.propagate),
-            ),
+            (sandbox, []) => {
+                self.sync.carry_out(&sandbox, Direction::Download, Subject::Agent(agent.name, self.propagate))
+            }
             _ => Err(Error::usage("an agent's settings are taken whole; name only the box")),
         }
     }

@@ -14,10 +14,10 @@ use crate::{BoxName, Checkout, Error, Exit, Origin, Repository, Result, Workspac
 /// A box's checkout, with all its commits on the host. git and gh print to this process's output.
 #[derive(Debug)]
 pub struct Git<'a> {
-    sandbox: &'a Sandbox,
-    name: BoxName,
-    checkout: Checkout,
-    mirror: PathBuf,
+    pub(super) sandbox: &'a Sandbox,
+    pub(super) name: BoxName,
+    pub(super) checkout: Checkout,
+    pub(super) mirror: PathBuf,
 }
 
 impl Sandbox {
@@ -37,6 +37,10 @@ impl Sandbox {
         let (name, checkout, mirror) = self.call(BoxCall::Fetch { start }, &[])?.receive()?;
         Ok(Git { sandbox: self, name, checkout, mirror })
     }
+}
+
+pub(super) fn exit_of(status: std::process::ExitStatus) -> Exit {
+    Exit::Code(status.code().and_then(|code| code.try_into().ok()).unwrap_or(1))
 }
 
 impl Git<'_> {
@@ -74,16 +78,20 @@ impl Git<'_> {
         output.status.success().then(|| String::from_utf8_lossy(&output.stdout).trim().into())
     }
 
-    fn run(&self, program: &str, words: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Result<Exit> {
+    pub(super) fn run(
+        &self,
+        program: &str,
+        words: impl IntoIterator<Item = impl AsRef<OsStr>>,
+    ) -> Result<Exit> {
         let status = self
             .program(program)
             .args(words)
             .status()
             .map_err(Error::cannot(format_args!("run {program}")))?;
-        Ok(Exit::Code(status.code().and_then(|code| code.try_into().ok()).unwrap_or(1)))
+        Ok(exit_of(status))
     }
 
-    fn commit(&self, reference: &str) -> Option<String> {
+    pub(super) fn commit(&self, reference: &str) -> Option<String> {
         self.ask(&["rev-parse", "--quiet", "--verify", &format!("{reference}^{{commit}}")])
     }
 

@@ -8,6 +8,7 @@ mod connection;
 mod copy;
 mod daemon;
 mod git;
+mod review;
 mod sandbox;
 mod stdio;
 mod sync;
@@ -15,7 +16,7 @@ mod sync;
 use std::env;
 use std::path::{Path, PathBuf};
 
-pub use self::agent::AgentBox;
+pub use self::agent::{AgentBox, AgentClaim, AgentOptions};
 pub use self::approvals::Watch;
 pub use self::child::{Child, Controller, Output};
 pub use self::command::Command;
@@ -23,6 +24,7 @@ use self::connection::Connection;
 pub use self::copy::{Copy, Progress};
 pub use self::daemon::DaemonStatus;
 pub use self::git::Git;
+pub use self::review::{Merged, Uncommitted};
 pub use self::sandbox::{Sandbox, Transient};
 pub use self::stdio::{Stdio, Streams};
 pub use self::sync::Plan;
@@ -105,6 +107,11 @@ impl Client {
     /// Every box, by name.
     pub fn list(&self) -> Result<Vec<BoxInfo>> {
         self.call(Call::List, &[])?.receive()
+    }
+
+    /// The same, with each box's commits and changes, and whether its agent runs. It starts no box.
+    pub fn overview(&self) -> Result<Vec<BoxInfo>> {
+        self.call(Call::Overview, &[])?.receive()
     }
 
     /// Every setting as it applies to `scope`, or to a box with no overrides.

@@ -1,5 +1,6 @@
 //! What a box has of the user's access, and the user's check that each part of it works.
 
+use boxlink::agents::providers::LentKey;
 use boxlink::approvals::{Access, Grant};
 use boxlink::rpc::Surroundings;
 use boxlink::settings::{AgentAccess, Credentials, GithubAccess, KeySource, Settings};
@@ -15,16 +16,14 @@ use super::{Context, agent};
 
 impl Managed {
     pub fn standing(&self, settings: &Settings) -> Standing {
-        let record = self.record();
+        let (branch, record) = (self.own_branch(), self.record());
         let origin = record.origin.as_deref().and_then(Repository::of_url);
         let project = if settings.repositories.is_empty() {
             origin.into_iter().collect()
         } else {
             settings.repositories.clone()
         };
-        let own = [self.name.branch(), format!("{}.*", self.name.branch())]
-            .into_iter()
-            .chain(settings.push_refs.clone());
+        let own = [branch.clone(), format!("{branch}.*")].into_iter().chain(settings.push_refs.clone());
         let checkout = record.workspace.as_ref().map(|workspace| &workspace.checkout);
         Standing {
             project,
@@ -41,7 +40,7 @@ impl Managed {
 
     /// A failing source may print anything, so only `boxlink access` shows why it failed.
     pub async fn secret(&self, source: &Source, surroundings: &Surroundings, name: &str) -> Result<Secret> {
-        self.proxy.credentials.get(source, surroundings, &self.context.upstream).await.map_err(|_| {
+        credentials::read_for(self, source, surroundings).await.map_err(|_| {
             self.note_trouble("credential", format_args!("none for {name}"));
             Error::new(
                 ErrorKind::Denied,
@@ -142,8 +141,11 @@ pub async fn check(registry: &Registry, scope: Option<&Managed>, caller: &Surrou
     for (variable, key) in &settings.keys {
         let servers =
             format!("for {}", key.hosts.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "));
-        let found =
-            fresh.get(&Source::for_key(variable, &key.source, owner), &surroundings, &context.upstream).await;
+        let source = Source::for_key(variable, &key.source, owner);
+        let found = match scope {
+            Some(sandbox) => credentials::read_for(sandbox, &source, &surroundings).await,
+            None => fresh.get(&source, &surroundings, &context.upstream).await,
+        };
         access.keys.push((variable.clone(), found.map(|_| servers).map_err(|error| error.to_string())));
     }
     if settings.ssh_agent != AgentAccess::Off {
@@ -192,8 +194,8 @@ pub async fn store_key(
             .is_some_and(|key| key.source == KeySource::Given)
     };
     if let Some(sandbox) = scope.filter(is_given) {
-        sandbox.proxy.credentials.give(name, secret).await;
-        return Ok(());
+        let key = LentKey::Value(secret.expose().into());
+        return sandbox.lent.change(sandbox, |lent| _ = lent.keys.insert(name.into(), key)).await;
     }
     let account = credentials::account(name, scope.map(Managed::id));
     scope.map_or(Ok(()), |sandbox| {

@@ -11,7 +11,7 @@ use tokio::task::JoinSet;
 use super::boxes::Registry;
 use super::peer::Peer;
 use super::workspace::{self, Ready, branches, landing};
-use super::{access, approvals, briefing, copy, exec, forward, sync, transport};
+use super::{access, approvals, briefing, coding_agents, copy, exec, forward, sync, transport};
 
 pub async fn serve(registry: Arc<Registry>, socket: UnixStream) {
     let Ok(mut peer) = Peer::new(socket).await else { return };
@@ -32,6 +32,12 @@ async fn dispatch(registry: &Registry, peer: &mut Peer) -> Result<()> {
                 .await;
         }
         Call::List => peer.to.send(Ok(registry.list().await)).await,
+        Call::Overview => peer.to.send(Ok(registry.overview().await)).await,
+        Call::StartAgent { agent, options, caller, variables } => {
+            let (ready, _claim) = coding_agents::start(registry, &agent, options, caller, variables).await?;
+            peer.to.send(Ok(ready)).await;
+            peer.from.left().await;
+        }
         Call::Create(creation, options, caller) => {
             let (sandbox, left_out) = registry.create(&creation, options, caller).await?;
             super::tools::settle(&sandbox).await;
@@ -111,11 +117,7 @@ async fn dispatch_to_box(
         }
         BoxCall::Copy { transfer, progress } => copy::run(&sandbox, transfer, progress, peer).await?,
         BoxCall::Sync(subject, caller) => sync::serve(registry, &sandbox, subject, &caller, peer).await?,
-        BoxCall::Equip(name, caller) => {
-            let agent =
-                boxlink::Agent::find(&name).ok_or_else(|| boxlink::Error::usage("there is no such agent"))?;
-            peer.to.send(peer.from.unless_long_gone(sync::equip(&sandbox, agent, &caller)).await).await;
-        }
+        BoxCall::Work => peer.to.send(peer.from.unless_left(workspace::work::fetch(&sandbox)).await).await,
         BoxCall::Expose(exposure) => peer.to.send(super::exposure::set(&sandbox, exposure).await).await,
         BoxCall::Undo(direction) => {
             peer.to.send(peer.from.unless_long_gone(sync::undo(&sandbox, direction)).await).await;
@@ -140,11 +142,9 @@ async fn dispatch_to_box(
             peer.to.send(branches::offer(&sandbox, &commit, &reference).await).await
         }
         BoxCall::SetBranch { branch, may_advance } => {
-            let mut stored = sandbox.record().workspace.clone();
-            stored.iter_mut().for_each(|stored| {
-                (stored.checkout.branch, stored.checkout.may_advance) = (branch.clone(), may_advance)
-            });
-            sandbox.amend(|record| record.workspace = stored)?;
+            sandbox.amend_workspace(|stored| {
+                (stored.checkout.branch, stored.checkout.may_advance) = (branch, may_advance)
+            })?;
             briefing::update(&sandbox).await;
             peer.to.send(Ok(())).await;
         }

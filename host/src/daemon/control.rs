@@ -8,7 +8,7 @@ use boxlink_protocol::session::{Receiver, Sender, Stream};
 use super::approvals::Caller;
 use super::boxes::Managed;
 use super::workspace::{branches, landing};
-use super::{briefing, git_ssh, host_access};
+use super::{briefing, browser, git_ssh, host_access, mcp, proxy};
 
 pub async fn serve(sandbox: &Managed, stream: &Stream, caller: Caller) {
     let serve = async {
@@ -35,6 +35,9 @@ pub async fn serve(sandbox: &Managed, stream: &Stream, caller: Caller) {
             Ok(Call::Put { destination }) => {
                 host_access::put(sandbox, &caller, destination, upload.insert(from)).await
             }
+            Ok(Call::Mcp { server }) => mcp::serve(sandbox, &server, from, &mut to).await,
+            Ok(Call::Open { url }) => print(browser::offer(sandbox, url).await, &mut to).await,
+            Ok(Call::CheckUrls { text }) => proxy::check_urls(sandbox, &text).await.map(|()| 0),
             Err(_) => Err(Error::failed("the host does not know this call")),
         };
         if let Err(error) = &outcome {
@@ -72,6 +75,6 @@ async fn print(text: Result<String>, to: &mut Sender) -> Result<u8> {
 /// A box may move only the local branch that is named for it, and only forwards.
 async fn land(sandbox: &Managed) -> Result<String> {
     landing::fetch(sandbox, &sandbox.linked().await?).await?;
-    let own = sandbox.name.branch();
+    let own = sandbox.own_branch();
     branches::land(sandbox, &own, &own, false).await
 }

@@ -2,15 +2,19 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use boxlink::{Error, Forward, ForwardStatus, Result};
 use boxlink_protocol::message::{HostRequest, Reply};
 use boxlink_protocol::session::{Session, Stream};
 use boxlink_protocol::tcp;
 use tokio::task::JoinSet;
+use tokio::time::Instant;
 
 use super::boxes::Managed;
 use super::lock;
+
+const SIGN_IN_TIME: Duration = Duration::from_secs(300);
 
 /// What keeps one forward open. Dropping it closes the listener and every connection through it.
 enum Open {
@@ -26,11 +30,16 @@ enum Open {
 
 /// The state of each of a box's forwards.
 #[derive(Default)]
-pub struct Forwards(Mutex<BTreeMap<Forward, Result<Open>>>);
+pub struct Forwards {
+    stored: Mutex<BTreeMap<Forward, Result<Open>>>,
+    /// Those that a sign-in comes back through, by port, each with when it ends.
+    brief: Mutex<BTreeMap<u16, (Open, Instant)>>,
+}
 
 impl Forwards {
     pub fn close_all(&self) {
-        lock(&self.0).clear();
+        lock(&self.stored).clear();
+        lock(&self.brief).clear();
     }
 }
 
@@ -51,6 +60,24 @@ fn listen_here(sandbox: &Arc<Managed>, forward: &mut Forward) -> Result<Open> {
     Ok(Open::Here { _serving: serving })
 }
 
+/// Joins a port of the host to the same one in the box, for as long as a sign-in takes.
+pub fn for_a_while(sandbox: &Arc<Managed>, port: u16) -> Result<()> {
+    let (mut forward, until) =
+        (Forward { reverse: false, host_port: port, box_port: port }, Instant::now() + SIGN_IN_TIME);
+    if lock(&sandbox.forwards.stored).get(&forward).is_some_and(Result::is_ok) {
+        return Ok(());
+    }
+    let earlier = lock(&sandbox.forwards.brief).remove(&port);
+    let open = earlier.map_or_else(|| listen_here(sandbox, &mut forward), |(open, _)| Ok(open))?;
+    lock(&sandbox.forwards.brief).insert(port, (open, until));
+    let sandbox = sandbox.clone();
+    tokio::spawn(async move {
+        tokio::time::sleep_until(until).await;
+        lock(&sandbox.forwards.brief).retain(|_, (_, ends)| *ends > until);
+    });
+    Ok(())
+}
+
 /// A stopped box is not started for this: nothing in it would be listening.
 async fn carry_in(sandbox: Arc<Managed>, port: u16, socket: tokio::net::TcpStream) {
     match async { sandbox.link.session().await.ok()?.open(&HostRequest::Connect(port)).await.ok() }.await {
@@ -67,7 +94,7 @@ async fn listen_in_box(session: &Session, forward: Forward) -> Result<Open> {
 
 /// Serves a connection that the guest accepted. The box names only a port of its own, never one of the host's.
 pub fn carry_out(sandbox: &Managed, box_port: u16, stream: Stream) {
-    for (forward, open) in lock(&sandbox.forwards.0).iter_mut() {
+    for (forward, open) in lock(&sandbox.forwards.stored).iter_mut() {
         if let (true, Ok(Open::InBox { connections, .. })) = (forward.box_port == box_port, open) {
             let (host_port, stream) = (forward.host_port, stream.clone());
             while connections.try_join_next().is_some() {}
@@ -85,7 +112,7 @@ pub fn restore_here(sandbox: &Arc<Managed>) {
     let forwards = sandbox.record().forwards.clone();
     for mut forward in forwards.into_iter().filter(|forward| !forward.reverse) {
         let open = listen_here(sandbox, &mut forward);
-        lock(&sandbox.forwards.0).insert(forward, open);
+        lock(&sandbox.forwards.stored).insert(forward, open);
     }
 }
 
@@ -95,7 +122,7 @@ pub async fn restore_in_box(sandbox: Arc<Managed>, session: Session) {
     for forward in forwards.into_iter().filter(|forward| forward.reverse) {
         let open = listen_in_box(&session, forward).await;
         if sandbox.record().forwards.contains(&forward) {
-            lock(&sandbox.forwards.0).insert(forward, open);
+            lock(&sandbox.forwards.stored).insert(forward, open);
         }
     }
 }
@@ -105,7 +132,7 @@ pub async fn add(sandbox: &Arc<Managed>, mut forward: Forward) -> Result<Forward
         return Err(Error::usage("only the host's port of a plain forward can be 0, for any free one"));
     }
     let session = if forward.reverse { Some(sandbox.session().await?) } else { None };
-    if lock(&sandbox.forwards.0).get(&forward).is_some_and(Result::is_ok) {
+    if lock(&sandbox.forwards.stored).get(&forward).is_some_and(Result::is_ok) {
         return Ok(forward);
     }
     let open = match session {
@@ -113,7 +140,7 @@ pub async fn add(sandbox: &Arc<Managed>, mut forward: Forward) -> Result<Forward
         None => listen_here(sandbox, &mut forward)?,
     };
     sandbox.amend(|record| _ = record.forwards.insert(forward))?;
-    lock(&sandbox.forwards.0).insert(forward, Ok(open));
+    lock(&sandbox.forwards.stored).insert(forward, Ok(open));
     sandbox.note("forward.add", forward);
     Ok(forward)
 }
@@ -126,13 +153,13 @@ pub fn remove(sandbox: &Managed, forward: Forward) -> Result<()> {
         )));
     }
     sandbox.amend(|record| _ = record.forwards.remove(&forward))?;
-    lock(&sandbox.forwards.0).remove(&forward);
+    lock(&sandbox.forwards.stored).remove(&forward);
     sandbox.note("forward.remove", forward);
     Ok(())
 }
 
 pub fn list(sandbox: &Managed) -> Vec<ForwardStatus> {
-    let (forwards, open) = (sandbox.record().forwards.clone(), lock(&sandbox.forwards.0));
+    let (forwards, open) = (sandbox.record().forwards.clone(), lock(&sandbox.forwards.stored));
     let problem = |forward| open.get(&forward)?.as_ref().err().map(ToString::to_string);
     forwards.into_iter().map(|forward| ForwardStatus { forward, problem: problem(forward) }).collect()
 }

@@ -8,7 +8,7 @@ use super::policy::push::{Arriving, Commands, Update};
 use super::policy::{Door, Kind, Need, Standing};
 use super::share::Claim;
 use super::workspace::git::feed;
-use super::workspace::{Ready, landing, ready};
+use super::workspace::{Ready, landing, pushed, ready};
 
 /// How many times its length the start of a push takes, once it is read, judged and described.
 const EXPANSION: usize = 16;
@@ -55,7 +55,16 @@ impl<'a> Push<'a> {
     ) -> Result<bytes::Bytes> {
         let standing = self.sandbox.standing(&self.sandbox.settings_or_refusal()?);
         let ask = ask_for(self.sandbox, &standing, repository, commands).await?;
-        authorise(self.sandbox, &ask, door, Some(caller)).await.map(|()| self.start.bytes.freeze())
+        authorise(self.sandbox, &ask, door, Some(caller)).await?;
+        let branches = commands.updates.iter().filter_map(|update| update.name.strip_prefix("refs/heads/"));
+        let branches: Vec<String> = branches
+            .filter(|branch| pushed::could_be_given(&self.sandbox.name, branch))
+            .map(Into::into)
+            .collect();
+        let (home, repository) = (self.sandbox.context.home.clone(), repository.clone());
+        let remember =
+            move || branches.iter().try_for_each(|branch| pushed::record(&home, &repository, branch));
+        self.sandbox.share.job(remember).await.map(|()| self.start.bytes.freeze())
     }
 }
 

@@ -4,6 +4,7 @@
 
 mod agent;
 mod boxes;
+mod coding_agents;
 mod programs;
 mod sandboxing;
 
@@ -84,7 +85,7 @@ impl Check {
 }
 
 impl Client {
-    /// Checks the settings, the programs that boxlink needs, the ssh-agent, the daemon and each box.
+    /// Checks the settings, the programs that boxlink needs, the ssh-agent, coding agents, the daemon and each box.
     ///
     /// It uses no network, and starts neither the daemon nor a box.
     pub fn doctor(&self) -> Vec<Check> {
@@ -105,6 +106,7 @@ impl Client {
             Check::new("gh", programs::gh(&scopes)),
             Check::new("ssh-agent", agent::check(&settings)),
         ]);
+        checks.extend(coding_agents::check(&file));
         checks.extend(boxes::check(self, &names));
         checks
     }

@@ -55,8 +55,21 @@ impl fmt::Display for Asking {
 pub struct ApiKey {
     /// The only servers that it is sent to.
     pub hosts: Vec<Endpoint>,
+    /// The only paths there, with all below them. Empty means all.
+    pub paths: Vec<String>,
     /// Where it comes from.
     pub source: KeySource,
+}
+
+impl ApiKey {
+    /// Whether it may go to `path`, which must be spelled so that no server reads it as another.
+    pub fn covers(&self, path: &str) -> bool {
+        let is_plain = !path.contains(['%', '\\', ';']) && path.split('/').all(|name| name != "..");
+        let is_below = |top: &String| {
+            path.strip_prefix(top).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+        };
+        self.paths.is_empty() || (is_plain && self.paths.iter().any(is_below))
+    }
 }
 
 /// `key`, `given`, `command:COMMAND` or `file:PATH`.
@@ -67,7 +80,7 @@ pub enum KeySource {
     Keychain,
     Command(String),
     File(PathBuf),
-    /// Handed to the daemon, which keeps it only in memory.
+    /// Handed to the daemon for one box, and kept for as long as either of them runs.
     Given,
 }
 
@@ -93,6 +106,23 @@ pub fn named_server(text: &str) -> Result<Endpoint, String> {
     } else {
         Ok(server)
     }
+}
+
+pub fn url_path(text: &str) -> Result<String, String> {
+    let path = text.starts_with('/').then(|| text.trim_end_matches('/').into());
+    path.ok_or_else(|| "expected a path that starts with /".into())
+}
+
+/// `NAME=SCHEME://HOST[:PORT]`.
+pub fn alias(text: &str) -> Result<(Endpoint, String), String> {
+    let parsed = text.split_once('=').and_then(|(name, url)| {
+        let url = url.trim().trim_end_matches('/').to_ascii_lowercase();
+        url.strip_prefix("http://").or(url.strip_prefix("https://"))?.parse::<Endpoint>().ok()?;
+        Some((named_server(name.trim()).ok()?, url))
+    });
+    parsed.ok_or_else(|| {
+        "expected NAME=URL, where the URL has no path, such as llm.internal=http://localhost:4000".into()
+    })
 }
 
 /// `OWNER/NAME` on github.com, `HOST/OWNER/NAME`, or a remote's URL.

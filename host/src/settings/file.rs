@@ -1,6 +1,6 @@
 //! Reads and edits `config.toml`, keeping the user's comments and layout.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -8,13 +8,16 @@ use boxlink_protocol::os;
 use toml_edit::{Array, DocumentMut, Item, Table, TableLike};
 
 use super::{Key, Setting, Settings, Source, layout};
-use crate::{BoxName, Error, Home, Result};
+use crate::{Agent, BoxName, Error, Home, Result};
 
 const FORMAT: i64 = 1;
 const FORMAT_KEY: &str = "format";
 
 /// The table that holds one table of overrides for each box.
 const BOXES: &str = "box";
+
+/// The table that holds one table for each coding agent that the user adds or changes.
+const AGENTS: &str = "agents";
 
 /// Which box, if any, and which key.
 type Slot = (Option<BoxName>, String);
@@ -104,7 +107,7 @@ impl SettingsFile {
         let mut values = BTreeMap::new();
         let mut take = |leaf: Leaf<'_>| {
             let (scope, name) = leaf.scoped();
-            if scope.is_none() && name.eq_ignore_ascii_case(FORMAT_KEY) {
+            if [FORMAT_KEY, AGENTS].iter().any(|key| leaf.names[0].eq_ignore_ascii_case(key)) {
                 return Ok(());
             }
             let key = Key::find(&name)?;
@@ -118,7 +121,41 @@ impl SettingsFile {
         };
         self.leaves().into_iter().try_for_each(&mut take).map_err(|error| mistake(&self.path, error))?;
         self.values = values;
-        Ok(())
+        // Most files add no agent, and need not pay for reading the built-in ones.
+        self.agent_tables().next().map_or(Ok(()), |_| self.agents().map(drop))
+    }
+
+    fn agent_tables(&self) -> impl Iterator<Item = &Item> {
+        self.document.iter().filter(|(name, _)| name.eq_ignore_ascii_case(AGENTS)).map(|(_, tables)| tables)
+    }
+
+    /// The coding agents: the built-in ones as the user has changed them, and the user's own.
+    pub fn agents(&self) -> Result<Vec<Agent>> {
+        Agent::all_with(self.agent_tables()).map_err(|error| mistake(&self.path, error))
+    }
+
+    /// The agent of this name, in any letter case.
+    pub fn agent(&self, name: &str) -> Result<Agent> {
+        let mut all = self.agents()?;
+        let index = all.iter().position(|agent| agent.name.eq_ignore_ascii_case(name)).ok_or_else(|| {
+            let known = all.iter().map(|agent| agent.name.as_str()).collect::<Vec<_>>().join(", ");
+            Error::usage(format_args!(
+                "there is no agent {name:.60?}; choose one of {known}, or add [agents.NAME] to the settings"
+            ))
+        })?;
+        Ok(all.swap_remove(index))
+    }
+
+    /// The variables whose API keys the daemon can read by itself.
+    pub fn keys_with_a_source(&self, scope: Option<&BoxName>) -> BTreeSet<String> {
+        let variables = self
+            .keys(scope)
+            .filter_map(|key| Some(key.name.strip_prefix("keys.")?.split_once('.')?.0.to_owned()));
+        let is_given = |variable: &String| {
+            Key::find(&format!("keys.{variable}.source"))
+                .is_ok_and(|key| self.lookup(scope, &key).0.concat().eq_ignore_ascii_case("given"))
+        };
+        variables.filter(|variable| !is_given(variable)).collect()
     }
 
     /// The value of `key` for a box, and where it comes from.
@@ -136,7 +173,7 @@ impl SettingsFile {
         let applies = self.values.keys().filter(|(owner, name)| {
             name.starts_with("keys.") && (owner.is_none() || owner.as_ref() == scope)
         });
-        let names: std::collections::BTreeSet<_> = applies.map(|(_, name)| name).collect();
+        let names: BTreeSet<_> = applies.map(|(_, name)| name).collect();
         Key::fixed().chain(names.into_iter().filter_map(|name| Key::find(name).ok()))
     }
 
@@ -170,8 +207,8 @@ impl SettingsFile {
         self.leaves().into_iter().filter(matches).map(|leaf| leaf.names).collect()
     }
 
-    /// Sets a key where it already stands, or else in its own table.
-    pub fn set(&mut self, scope: Option<&BoxName>, key: &Key, items: &[String]) -> Result<()> {
+    /// Sets a key where it already stands, or else in its own table, and says whether that changed anything.
+    pub fn set(&mut self, scope: Option<&BoxName>, key: &Key, items: &[String]) -> Result<bool> {
         key.store(&mut Settings::default(), items)?;
         let fresh = scope.into_iter().flat_map(|name| [BOXES, name.as_str()]).chain(key.name.split('.'));
         let names =
@@ -198,8 +235,9 @@ impl SettingsFile {
         if let Some(old) = item.as_value() {
             *value.decor_mut() = old.decor().clone();
         }
+        let is_same = item.as_value().is_some_and(|old| old.to_string() == value.to_string());
         *item = value.into();
-        Ok(())
+        Ok(!is_same)
     }
 
     /// Removes `key`, or with none every override of a box, and says whether anything was there.

@@ -2,7 +2,7 @@
 
 use boxlink_protocol::os;
 
-use super::credentials::named_server;
+use super::credentials::{named_server, url_path};
 use super::table::{ROWS, Row, Store, each};
 use super::values::path;
 use super::{KeyFingerprint, Settings, Value};
@@ -24,6 +24,11 @@ impl Key {
 
     /// The key of this name, in any letter case but a variable's. The error names the nearest.
     pub fn find(name: &str) -> Result<Self> {
+        if name.to_ascii_lowercase().starts_with("agents.") {
+            return Err(Error::usage(
+                "an agent is a table; write it into the settings file as [agents.NAME]",
+            ));
+        }
         let is_variable = |word: &str| {
             !word.is_empty() && word.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
         };
@@ -58,7 +63,7 @@ impl Key {
     }
 
     pub(super) fn is_list(&self) -> bool {
-        matches!(self.row.store, Store::List(_) | Store::KeyHosts)
+        matches!(self.row.store, Store::List(_) | Store::KeyHosts | Store::KeyPaths)
     }
 
     pub(super) fn default(&self) -> Vec<String> {
@@ -96,6 +101,9 @@ impl Key {
         let stored = match (&self.row.store, items) {
             (Store::KeyHosts, _) => each(items, named_server)
                 .map(|hosts| settings.keys.entry(variable).or_default().hosts = hosts),
+            (Store::KeyPaths, _) => {
+                each(items, url_path).map(|paths| settings.keys.entry(variable).or_default().paths = paths)
+            }
             (Store::KeySource, [text]) => {
                 text.parse().map(|source| settings.keys.entry(variable).or_default().source = source)
             }

@@ -43,11 +43,15 @@ pub struct Settings {
     pub git_forges: Vec<Endpoint>,
     pub push_refs: Vec<String>,
     pub net_allow: Vec<NetRule>,
+    /// Names in the box, each with the scheme and server that it stands for.
+    pub net_aliases: Vec<(Endpoint, String)>,
+    pub mcp_servers: Vec<String>,
     /// By the variable that holds each one's placeholder.
     pub keys: std::collections::BTreeMap<String, ApiKey>,
     pub asking: Asking,
     pub notify: Option<String>,
     pub approval_timeout: Duration,
+    pub agent_wait: Duration,
     pub land_limit: u64,
     pub host_access: HostAccess,
     pub host_projects: Vec<(PathBuf, HostAccess)>,

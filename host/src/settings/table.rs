@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::Settings;
-use super::credentials::{named_server, repository};
+use super::credentials::{alias, named_server, repository};
 use super::values::{choice, mebibytes, parse_duration, path, project_access, url};
 
 type Parsed = Result<(), String>;
@@ -13,8 +13,9 @@ type Parsed = Result<(), String>;
 pub enum Store {
     One(fn(&mut Settings, &str) -> Parsed),
     List(fn(&mut Settings, &[String]) -> Parsed),
-    /// The two halves of an API key, whose variable stands in place of the `*` in the name.
+    /// The parts of an API key, whose variable stands in place of the `*` in the name.
     KeyHosts,
+    KeyPaths,
     KeySource,
 }
 
@@ -42,6 +43,12 @@ fn command(text: &str) -> Result<String, String> {
 }
 
 pub const ROWS: &[Row] = &[
+    Row {
+        name: "approvals.agent_wait",
+        help: "how long a command in a coding agent's box waits for an answer before it is told to try again",
+        default: &["1m"],
+        store: Store::One(|all, text| parse_duration(text).map(|value| all.agent_wait = value)),
+    },
     Row {
         name: "approvals.ask",
         help: "which writes wait for you in a box that may push: risky, always or never",
@@ -156,6 +163,12 @@ pub const ROWS: &[Row] = &[
         store: Store::KeyHosts,
     },
     Row {
+        name: "keys.*.paths",
+        help: "the only paths on those servers that it is sent to, with all below them; empty means all",
+        default: &[],
+        store: Store::KeyPaths,
+    },
+    Row {
         name: "keys.*.source",
         help: "where that key comes from: key (the keychain), given, command:COMMAND or file:PATH",
         default: &["key"],
@@ -172,6 +185,20 @@ pub const ROWS: &[Row] = &[
         help: "how long calls wait for a broken link to return",
         default: &["2m"],
         store: Store::One(|all, text| parse_duration(text).map(|value| all.resume_timeout = value)),
+    },
+    Row {
+        name: "mcp.servers",
+        help: "those of your MCP servers that a coding agent in a box may use",
+        default: &[],
+        store: Store::List(|all, items| {
+            each(items, |name| Ok(name.into())).map(|value| all.mcp_servers = value)
+        }),
+    },
+    Row {
+        name: "net.aliases",
+        help: "HTTPS names in the box for servers that the host dials, each as NAME=URL",
+        default: &[],
+        store: Store::List(|all, items| each(items, alias).map(|value| all.net_aliases = value)),
     },
     Row {
         name: "net.allow",

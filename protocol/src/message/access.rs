@@ -55,3 +55,15 @@ impl std::fmt::Debug for Held {
 pub struct Notice(pub String);
 
 impl Message for Notice {}
+
+/// Opens secrets that the host has stored for a box. The guest has only this, and the host's disk only those.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct SealingKey(pub [u8; 32]);
+
+impl std::fmt::Debug for SealingKey {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("SealingKey")
+    }
+}
+
+impl Message for SealingKey {}

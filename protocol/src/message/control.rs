@@ -24,6 +24,15 @@ pub enum Call {
     /// Take the [`Piece`]s that follow the call.
     #[allow(missing_docs)]
     Put { destination: OsBytes },
+    /// Talk to this MCP server of the user's. Messages follow the call raw, one on each line.
+    #[allow(missing_docs)]
+    Mcp { server: String },
+    /// Offer this URL to the host's browser.
+    #[allow(missing_docs)]
+    Open { url: String },
+    /// Fail with the reason if a server that this text has a URL of is not allowed.
+    #[allow(missing_docs)]
+    CheckUrls { text: String },
 }
 
 /// What a caller is told of a host command that was cut short.

@@ -67,6 +67,15 @@ pub enum Attach {
     Interact,
     /// Send only the exit.
     Wait,
+    /// As `Interact`, for a terminal: resize it, and start with what draws its screen on a blank one.
+    ///
+    /// A reader that falls behind gets [`Event::Running`], and can join again.
+    Screen {
+        /// The size of the reader's window.
+        size: Size,
+        /// Whether the rows that have scrolled off come first.
+        history: bool,
+    },
 }
 
 /// What the host may send while a command runs.

@@ -48,6 +48,8 @@ pub enum HostRequest {
     Sync(sync::Request),
     /// Set the box up to use the host's access. The reply is empty.
     Brief(access::Briefing),
+    /// Keep this key in memory, unless one is kept already. The reply is the one that is kept.
+    KeepKey(access::SealingKey),
 }
 
 /// What the guest asks of the host. Replies are [`access::Notice`]s.

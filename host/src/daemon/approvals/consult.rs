@@ -1,8 +1,8 @@
 //! Puts a request before the user, and waits for the answer.
 
 use boxlink::approvals::Request;
+use boxlink::settings::Settings;
 use boxlink::{Error, ErrorKind, printable};
-use boxlink_protocol::digest::copy_hashed;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout};
 
@@ -31,6 +31,7 @@ fn reason(rule: &str, covers: &[String]) -> String {
         "approvals.ask" => "approvals.ask is set to always".into(),
         "ssh.agent" => "the box has your ssh-agent, but no GitHub access".into(),
         "net.allow" => "it is not in net.allow".into(),
+        policy::BROWSER => "your browser is signed in as you".into(),
         policy::HOST_ACCESS => "it acts on the host, with your own rights".into(),
         _ => format!("a box needs your approval to {}", covers.join(", and to ")),
     }
@@ -45,11 +46,11 @@ pub async fn consult(
     caller: Option<&Caller>,
 ) -> Result<String, Denial> {
     let (queue, name) = (&sandbox.context.approvals, &sandbox.name);
-    let whole = [std::slice::from_ref(&ask.action), &ask.details].concat().join("\0");
+    let whole = ask.whole();
     if whole.len() > MAX_SHOWN || printable(&whole).len().max(covers.concat().len()) > MAX_SHOWN {
         return Err(Denial::new(why, "this needs approval, and is too large to be shown"));
     }
-    let identity = copy_hashed(whole.as_bytes(), std::io::sink()).map_err(|error| Denial::new(why, error))?;
+    let identity = ask.identity();
     if queue.is_paused() {
         return conclude(Outcome::Paused);
     } else if let Some(outcome) = queue.take_late(name, identity) {
@@ -65,7 +66,7 @@ pub async fn consult(
         time: queue::now(),
         waiting: caller.is_some(),
     };
-    let patience = sandbox.context.config.last_valid(name).approval_timeout;
+    let Settings { approval_timeout: patience, agent_wait, .. } = sandbox.context.config.last_valid(name);
     let (answered, answer) = oneshot::channel();
     let (project, expires) = (sandbox.record().project.clone(), Instant::now() + patience);
     let entry = queue::Entry { request, project, identity, expires, caller: caller.map(|_| answered) };
@@ -87,8 +88,21 @@ pub async fn consult(
     };
     let _withdrawal = OnDrop(|| queue.touch());
     caller.tell(format!("waiting for approval to {}; on the host, run `{mend}`", request.action)).await;
-    let Ok(Ok(outcome)) = timeout(patience, answer).await else {
-        let message = format!("nobody answered on the host within {}", humantime::format_duration(patience));
+    // A model reads nothing of a command until it ends, so it must end before the agent gives up on it.
+    let wait = if caller.0.is_some() && sandbox.record().agent.is_some() {
+        patience.min(agent_wait)
+    } else {
+        patience
+    };
+    let Ok(Ok(outcome)) = timeout(wait, answer).await else {
+        let message = if wait < patience {
+            format!(
+                "the user has not answered yet, so nothing was done. Request {} stays open: tell the user, and run exactly the same again to go on waiting",
+                request.id
+            )
+        } else {
+            format!("nobody answered on the host within {}", humantime::format_duration(patience))
+        };
         return Err(Denial { rule: "unanswered".into(), error: Error::new(ErrorKind::Unanswered, message) });
     };
     conclude(outcome)

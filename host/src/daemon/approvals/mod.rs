@@ -10,6 +10,7 @@ mod serve;
 use boxlink::{Error, ErrorKind, Result};
 use boxlink_protocol::message::Reply;
 use boxlink_protocol::message::access::Notice;
+use boxlink_protocol::message::tools::Digest;
 use boxlink_protocol::session::Sender;
 use tokio::sync::Mutex;
 
@@ -41,19 +42,36 @@ impl Ask {
     pub fn needing(self, needs: impl IntoIterator<Item = Need>) -> Self {
         Self { needs: needs.into_iter().collect(), ..self }
     }
+
+    fn whole(&self) -> String {
+        [std::slice::from_ref(&self.action), &self.details].concat().join("\0")
+    }
+
+    /// The same for exactly the same request.
+    fn identity(&self) -> Digest {
+        Digest::of(self.whole())
+    }
 }
 
 /// The program in the box that made a request.
-pub struct Caller(Mutex<Sender>);
+pub struct Caller(Option<Mutex<Sender>>);
 
 impl Caller {
     pub fn new(control: Sender) -> Self {
-        Self(Mutex::new(control))
+        Self(Some(Mutex::new(control)))
     }
 
-    async fn tell(&self, text: String) {
-        // A caller that has gone is noticed through its stream.
-        let _ = self.0.lock().await.send_message(&Reply::Ok(Notice(text))).await;
+    /// Stands for a program that has gone on, while the daemon waits for the answer.
+    pub fn detached() -> Self {
+        Self(None)
+    }
+
+    /// Has the guest write a line to its stderr.
+    pub async fn tell(&self, text: String) {
+        if let Some(control) = &self.0 {
+            // A caller that has gone is noticed through its stream.
+            let _ = control.lock().await.send_message(&Reply::Ok(Notice(text))).await;
+        }
     }
 }
 
@@ -88,6 +106,11 @@ pub async fn authorise(sandbox: &Managed, ask: &Ask, door: Door, caller: Option<
             Err(error)
         }
     }
+}
+
+/// Whether the user has allowed this once, and that answer waits for a retry.
+pub fn is_answered(sandbox: &Managed, ask: &Ask) -> bool {
+    sandbox.context.approvals.allows_late(&sandbox.name, ask.identity())
 }
 
 /// Logs and refuses a request that could not even be judged.

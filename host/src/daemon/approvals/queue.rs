@@ -130,12 +130,23 @@ impl Queue {
         }
     }
 
+    pub fn count_for(&self, name: &BoxName) -> usize {
+        self.state().entries.iter().filter(|entry| entry.request.box_name == *name).count()
+    }
+
     pub fn is_paused(&self) -> bool {
         self.state().grants.paused
     }
 
     pub fn grants_of(&self, name: &BoxName, project: Option<&std::path::Path>) -> Vec<Grant> {
         self.state().grants.held_by(name, project).cloned().collect()
+    }
+
+    pub fn allows_late(&self, name: &BoxName, identity: Digest) -> bool {
+        let allows = |(asker, asked, outcome, _): &(_, _, _, _)| {
+            (asker, *asked) == (name, identity) && matches!(outcome, Outcome::Allowed(_))
+        };
+        self.state().late.iter().any(allows)
     }
 
     /// Uses up the answer to an identical request that came after its caller had gone.

@@ -89,7 +89,7 @@ impl Registry {
     fn write(&self, scope: Option<&Managed>, key: &str, value: Option<&[String]>) -> Result<()> {
         let scope = scope.map(|sandbox| &sandbox.name);
         self.context.config.edit(|file| match value {
-            Some(value) => file.set(scope, &Key::find(key)?, value).map(|()| true),
+            Some(value) => file.set(scope, &Key::find(key)?, value),
             // A misspelt key that is in the file can be unset, and one that is not is a mistake.
             None => Ok(file.unset(scope, Some(key)) || Key::find(key).map(|_| false)?),
         })?;

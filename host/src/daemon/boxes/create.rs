@@ -19,23 +19,28 @@ impl Registry {
         options: BoxOptions,
         caller: Surroundings,
     ) -> Result<(Arc<Managed>, Vec<OsBytes>)> {
-        self.context.config.file()?;
+        let file = self.context.config.file()?;
         let (name, kind) = match creation {
             Creation::Up(name) => (name.clone(), None),
             Creation::Connect(name, address) => {
                 (name.clone(), Some(Kind::Adopted { address: address.clone(), down: false }))
             }
-            Creation::Transient => (self.unused_name(&caller), None),
+            Creation::Transient => {
+                let project =
+                    caller.folder.as_deref().and_then(|folder| project_of(folder).file_name()?.to_str());
+                (self.unused_name(project.unwrap_or_default()), None)
+            }
         };
-        let (checkout, origin) = if lock(&self.boxes).contains_key(&name) {
-            (None, None)
+        let found = if lock(&self.boxes).contains_key(&name) {
+            None
+        } else if file.agent(name.as_str()).is_ok_and(|agent| agent.name == name.as_str()) {
+            return Err(Error::usage(format_args!(
+                "{name} names an agent, so it cannot name a box; try {name}-1"
+            )));
         } else {
-            let (name, asked, caller) = (name.clone(), options.workspace, caller.clone());
-            blocking(move || match workspace::project::find(&name, asked, &caller)? {
-                Some(checkout) => Ok((Some(checkout.clone()), checkout.origin.map(|origin| origin.url))),
-                None => Ok((None, workspace::project::origin(&name, &caller))),
-            })
-            .await?
+            let (home, name, asked, caller) =
+                (self.context.home.clone(), name.clone(), options.workspace, caller.clone());
+            Some(blocking(move || workspace::project::for_new_box(&home, &name, asked, &caller)).await?)
         };
         let existing = lock(&self.boxes).get(&name).cloned();
         let mut record = match (&existing, &kind) {
@@ -57,10 +62,9 @@ impl Registry {
             }
             (_, None) => {}
         }
-        if existing.is_none() {
-            record.origin = origin;
-            record.workspace =
-                checkout.map(|checkout| workspace::Stored { checkout, path: None, mounts: Vec::new() });
+        if let Some(found) = found.filter(|_| existing.is_none()) {
+            (record.origin, record.branch) = (found.origin, Some(found.branch));
+            record.workspace = found.checkout.map(workspace::Stored::new);
         }
         record.apply(&options)?;
         record.agent_socket = self.agent_for(&record, &options, &caller);
@@ -94,11 +98,10 @@ impl Registry {
         Ok(Kind::Image { engine, image, mounts })
     }
 
-    fn unused_name(&self, caller: &Surroundings) -> BoxName {
-        let project = caller.folder.as_deref().and_then(|folder| project_of(folder).file_name()?.to_str());
+    pub fn unused_name(&self, title: &str) -> BoxName {
         loop {
             let [low, high, ..] = Token::random().0.to_le_bytes();
-            let name = BoxName::derived(project.unwrap_or_default(), u16::from_le_bytes([low, high]));
+            let name = BoxName::derived(title, u16::from_le_bytes([low, high]));
             if !self.context.home.box_folder(&name).exists() {
                 return name;
             }

@@ -13,6 +13,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 use super::link::State;
 use super::{Managed, requests};
+use crate::daemon::credentials::LentStore;
 use crate::daemon::forward;
 use crate::daemon::transport::{Dial, Reached, Unreached};
 
@@ -133,6 +134,7 @@ impl Dialer {
                 let session = Session::new(Side::Host);
                 tokio::spawn(requests::serve(self.sandbox.clone(), session.clone()));
                 tokio::spawn(forward::restore_in_box(self.sandbox.clone(), session.clone()));
+                self.sandbox.spawn(|sandbox| LentStore::seal_again(sandbox, session.clone()));
                 self.sandbox.follow_commits(session.clone());
                 self.current =
                     Some(Current { started_by: self.attempt, session, give_up_at: Instant::now() });

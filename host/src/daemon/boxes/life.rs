@@ -15,6 +15,7 @@ use tokio::time::timeout;
 use super::local::{self, Launched};
 use super::record::{Kind, Record};
 use super::{Managed, dialer, image, layout, mounts};
+use crate::daemon::coding_agents::programs;
 use crate::daemon::transport::container::Cli;
 use crate::daemon::workspace::landing;
 use crate::daemon::{blocking, credentials, exposure, lock, tools, workspace};
@@ -107,7 +108,8 @@ impl Managed {
         self.halt(false).await?;
         mounts::check(&self.context, &self.name, &record, None)?;
         let settings = self.context.config.last_valid(&self.name);
-        let (mounts, mut launched) = (&record.all_mounts(), None);
+        let programs = record.is_owned().then(|| programs::mount(&self.context.home)).transpose()?;
+        let (mounts, mut launched) = (&[record.all_mounts(), programs.into_iter().collect()].concat(), None);
         match &record.kind {
             Kind::Local { .. } => {
                 launched = Some(local::start(&self.folder(), &self.name, record.id, mounts, &settings)?)

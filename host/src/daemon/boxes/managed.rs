@@ -19,6 +19,7 @@ use super::life::Life;
 use super::link::{Link, Unavailable};
 use super::record::{Kind, Record};
 use super::{image, layout};
+use crate::daemon::credentials::LentStore;
 use crate::daemon::forward::Forwards;
 use crate::daemon::share::{Share, Spent};
 use crate::daemon::transport::Unreached;
@@ -37,6 +38,7 @@ pub struct Managed {
     /// Held while an agent's settings are added, which always go by the same journal.
     pub equipping: tokio::sync::Mutex<()>,
     pub proxy: proxy::State,
+    pub lent: LentStore,
     pub share: Share,
     pub leases: exposure::Leases,
     /// Held while the box is briefed.
@@ -62,6 +64,7 @@ impl Managed {
             equipping: Default::default(),
             proxy: proxy::State::default(),
             briefing: Default::default(),
+            lent: LentStore::default(),
             share: Share::default(),
             leases: Default::default(),
             me: me.clone(),
@@ -79,6 +82,10 @@ impl Managed {
         self.record().id
     }
 
+    pub fn own_branch(&self) -> String {
+        self.record().branch.clone().unwrap_or_else(|| self.name.branch())
+    }
+
     pub fn folder(&self) -> PathBuf {
         self.context.home.box_folder(&self.name)
     }
@@ -93,6 +100,10 @@ impl Managed {
             *record = changed;
         }
         Ok(())
+    }
+
+    pub fn amend_workspace(&self, change: impl FnOnce(&mut workspace::Stored)) -> Result<()> {
+        self.amend(|record| _ = record.workspace.as_mut().map(change))
     }
 
     pub fn note(&self, event: &str, detail: impl ToString) {
@@ -166,6 +177,12 @@ impl Managed {
             github: settings.github_access,
             ssh_agent: settings.ssh_agent,
             holds: record.exposure.clone(),
+            agent: record.agent.clone(),
+            waiting: self.context.approvals.count_for(&self.name),
+            agent_running: None,
+            ahead: None,
+            behind: None,
+            changes: None,
         }
     }
 
@@ -192,13 +209,18 @@ impl Managed {
         Ok(())
     }
 
-    /// Lands the box's commits for as long as `session` lasts.
-    pub fn follow_commits(&self, session: Session) {
+    /// Runs `work` until it ends, or the box is disconnected.
+    pub fn spawn<F: Future<Output = ()> + Send + 'static>(&self, work: impl FnOnce(Arc<Self>) -> F) {
         if let Some(me) = self.me.upgrade() {
             let mut tasks = lock(&self.tasks);
             while tasks.try_join_next().is_some() {}
-            tasks.spawn(landing::maintain(me, session));
+            tasks.spawn(work(me));
         }
+    }
+
+    /// Lands the box's commits for as long as `session` lasts.
+    pub fn follow_commits(&self, session: Session) {
+        self.spawn(|me| landing::maintain(me, session));
     }
 
     /// The box's session. A stopped box that we own is started, and a broken link is waited for briefly.

@@ -25,28 +25,37 @@ use boxlink::audit::Entry;
 use boxlink::rpc::{Selector, project_of};
 use boxlink::{BoxInfo, BoxName, Error, ErrorKind, Result};
 use boxlink_protocol::sync;
+use futures_util::StreamExt;
 use tokio::task::JoinSet;
 
 pub use self::managed::Managed;
 pub use self::mounts::resolved;
 use self::record::Record;
+use super::coding_agents::{self, Claims};
 use super::{Context, forward, lock, stored, warn, workspace};
 
 /// How long a list waits for boxes that are being dialled for the first time.
 const SETTLE: Duration = Duration::from_secs(1);
+
+const LOOKED_INTO_AT_ONCE: usize = 8;
 
 /// How long a daemon that is stopping spends on a box that should go with its command.
 const RETIRE_PATIENCE: Duration = Duration::from_secs(5);
 
 pub struct Registry {
     pub context: Arc<Context>,
+    pub agent_claims: Claims,
     boxes: Mutex<BTreeMap<BoxName, Arc<Managed>>>,
 }
 
 impl Registry {
     /// Picks up the boxes that an earlier daemon left.
     pub async fn load(context: Arc<Context>) -> Arc<Self> {
-        let registry = Arc::new(Self { context: context.clone(), boxes: Mutex::default() });
+        let registry = Arc::new(Self {
+            context: context.clone(),
+            agent_claims: Claims::default(),
+            boxes: Mutex::default(),
+        });
         let folders = fs::read_dir(context.home.boxes()).into_iter().flatten().flatten();
         for name in folders.filter_map(|entry| entry.file_name().to_str()?.parse::<BoxName>().ok()) {
             let folder = context.home.box_folder(&name);
@@ -103,6 +112,26 @@ impl Registry {
             let _ = tokio::time::timeout_at(deadline, sandbox.link.first_attempt()).await;
         }
         self.all().iter().map(|sandbox| sandbox.info()).collect()
+    }
+
+    /// The list, with what each box is doing and has done.
+    pub async fn overview(&self) -> Vec<BoxInfo> {
+        let look_into = async |mut info: BoxInfo| {
+            let Some(sandbox) = self.named(&info.name) else { return info };
+            workspace::work::count(&sandbox, &mut info).await;
+            if info.agent.is_some() {
+                let running = tokio::time::timeout(SETTLE, coding_agents::running_in(&sandbox)).await;
+                info.agent_running =
+                    running.ok().and_then(Result::ok).map(|all| all.iter().any(coding_agents::is_agent));
+            }
+            info
+        };
+        let each: Vec<_> = self.list().await.into_iter().map(look_into).collect();
+        futures_util::stream::iter(each).buffered(LOOKED_INTO_AT_ONCE).collect().await
+    }
+
+    pub fn named(&self, name: &BoxName) -> Option<Arc<Managed>> {
+        lock(&self.boxes).get(name).cloned()
     }
 
     pub fn find(&self, selector: &Selector) -> Result<Arc<Managed>> {

@@ -8,6 +8,7 @@ use boxlink::{Address, BoxOptions, Engine, Error, Forward, Mount, Result, Worksp
 use boxlink_protocol::handshake::Token;
 use serde::{Deserialize, Serialize};
 
+use crate::daemon::coding_agents::Launch;
 use crate::daemon::workspace;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -36,6 +37,15 @@ pub struct Record {
     pub exposure: Option<boxlink::Exposure>,
     /// The coding agent that it was made ready for.
     pub agent: Option<String>,
+    /// How that agent is run in it.
+    #[serde(default)]
+    pub launch: Option<Launch>,
+    /// The variables whose rules in its settings were written for that agent.
+    #[serde(default)]
+    pub lent_keys: BTreeSet<String>,
+    /// Its own branch, if that may be another than `boxlink/NAME`.
+    #[serde(default)]
+    pub branch: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -66,11 +76,18 @@ impl Record {
             forwards: BTreeSet::new(),
             exposure: None,
             agent: None,
+            launch: None,
+            lent_keys: BTreeSet::new(),
+            branch: None,
         }
     }
 
     pub fn is_owned(&self) -> bool {
         !matches!(self.kind, Kind::Adopted { .. })
+    }
+
+    pub fn is_image(&self) -> bool {
+        matches!(self.kind, Kind::Image { .. })
     }
 
     pub fn mode(&self) -> Workspace {

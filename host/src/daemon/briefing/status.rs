@@ -19,11 +19,11 @@ pub fn status(sandbox: &Managed) -> String {
         "# You are in the box `{name}`\n\ngit, gh and ssh work as usual. The keys and tokens are on the host, which decides what they may do.\n\n"
     );
     let mut say = |line: String| _ = writeln!(text, "- {line}");
+    let own = sandbox.own_branch();
     if let Some(stored) = &sandbox.record().workspace {
         say(format!(
             "Workspace: branch `{}`. Commits reach the host by themselves; `boxlink-ctl land` makes `{}` a branch there.",
-            stored.checkout.branch,
-            name.branch()
+            stored.checkout.branch, own
         ));
     }
     let exposure = sandbox.record().exposure.clone();
@@ -55,6 +55,9 @@ pub fn status(sandbox: &Managed) -> String {
             key.hosts.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
         ));
     }
+    if !settings.mcp_servers.is_empty() {
+        say(format!("MCP servers, which run on the host: {}.", listed("mcp.servers")));
+    }
     sandbox.grants().iter().for_each(|grant| say(format!("Granted: {}.", grant.covers)));
     for tool in sandbox.tools.statuses().iter().filter(|tool| tool.state != ToolState::Off) {
         say(format!("Tool {}: {} ({}).", tool.tool.name(), tool.state, tool.detail));
@@ -62,7 +65,7 @@ pub fn status(sandbox: &Managed) -> String {
     text + &format!(
         "\nA refusal names the command that allows it. Only the user can run that, on the host; ask them. For example:\n\n    \
          boxlink up {name} --github push --ssh-agent sign --allow npm\n\n\
-         A command that needs approval waits for it. If yours gives up first, run exactly the same again once the user has answered.\n\
+         A command that needs approval waits for it. If it ends first, tell the user, and run exactly the same again.\n\
          `boxlink-ctl status` prints this as it stands now.\n"
     )
 }

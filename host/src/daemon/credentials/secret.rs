@@ -5,7 +5,7 @@ use std::{fmt, io};
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 /// Shorter text would be found, and blanked, in ordinary replies.
-const SHORTEST_SECRET: usize = 8;
+pub const SHORTEST_SECRET: usize = 8;
 
 /// A token or key. It is never printed.
 #[derive(Clone, PartialEq, Eq)]
@@ -29,6 +29,11 @@ impl Secret {
         valid
             .then(|| Self { user: None, value: value.into() })
             .ok_or_else(|| io::Error::other("it is not one line of at least 8 plain characters"))
+    }
+
+    /// A key as an agent would have sent it. A local server's may be too short to be blanked in replies.
+    pub fn of_any_length(value: &str) -> Self {
+        Self { user: None, value: value.into() }
     }
 
     /// The same secret, as the password of `user`.

@@ -40,6 +40,7 @@ pub enum Kind {
     HostRead,
     HostWrite,
     HostRun,
+    Browse,
 }
 
 impl Kind {
@@ -85,6 +86,7 @@ impl Kind {
             Self::HostRead => "read",
             Self::HostWrite => "write",
             Self::HostRun => "run on the host",
+            Self::Browse => "open pages in your browser",
         }
     }
 }
@@ -134,6 +136,7 @@ pub enum Verdict {
 }
 
 pub const HOST_ACCESS: &str = "host.access";
+pub const BROWSER: &str = "browser";
 const ACCESS: &str = "github.access";
 
 /// `project` is the repositories that are the project's.
@@ -148,6 +151,7 @@ pub fn decide(need: &Need, door: Door, settings: &Settings, project: &[Repositor
                 _ => Verdict::Allow(HOST_ACCESS),
             }
         }
+        (Kind::Browse, ..) => Verdict::Ask(BROWSER),
         (Kind::ForgeLogin, ..) => Verdict::Ask("always"),
         (Kind::Network, ..) => Verdict::Ask("net.allow"),
         (Kind::Read, GithubAccess::Off, _) if by_agent => Verdict::Allow("ssh.agent"),

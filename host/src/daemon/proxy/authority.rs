@@ -73,7 +73,7 @@ fn certify(stored: &Stored, name: &str) -> std::result::Result<ServerConfig, Box
     let mut config = builder
         .with_no_client_auth()
         .with_single_cert(vec![leaf.into()], PrivatePkcs8KeyDer::from(key.serialize_der()).into())?;
-    config.alpn_protocols = vec![b"http/1.1".into()];
+    config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
     Ok(config)
 }
 

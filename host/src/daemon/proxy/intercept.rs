@@ -1,7 +1,7 @@
 //! Ends TLS in a server's name, and makes sure that each request is for that server and no other.
 
 use std::convert::Infallible;
-use std::sync::Arc;
+use std::sync::Mutex;
 
 use boxlink::settings::{Endpoint, Settings};
 use boxlink::{Error, Result};
@@ -10,16 +10,19 @@ use hyper::header::{self, HeaderValue};
 use hyper::http::request::Parts;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
-use hyper::{Method, Request, Response};
+use hyper::upgrade::OnUpgrade;
+use hyper::{Method, Request, Response, StatusCode, Version};
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::TlsAcceptor;
 
 use super::body::{self, Body};
 use super::scrub::Scrubber;
-use super::{forge, keys, placeholder};
+use super::websocket::{self, WebSocket};
+use super::{forge, http2, keys, placeholder};
 use crate::daemon::approvals::{Caller, refuse};
 use crate::daemon::boxes::Managed;
+use crate::daemon::lock;
 use crate::daemon::policy::forges::Forge;
 
 /// With any of these, a server would act on another method, path or host than the one that was judged.
@@ -47,42 +50,61 @@ pub struct Exchange<'a> {
     pub server: &'a Endpoint,
     /// Knows each secret that has been put in the request.
     pub scrubber: Scrubber,
+    upgrade: Option<Upgrade<'a>>,
 }
+
+/// A connection that the box asks to make a WebSocket, and where to leave one that the server agrees to.
+type Upgrade<'a> = (OnUpgrade, &'a Mutex<Option<WebSocket>>);
 
 pub async fn serve(
     sandbox: &Managed,
     server: &Endpoint,
-    caller: Arc<Caller>,
-    connection: impl AsyncRead + AsyncWrite + Unpin,
+    caller: &Caller,
+    connection: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
 ) -> Option<()> {
     let tls =
         TlsAcceptor::from(sandbox.proxy.authority.server(&server.name)?).accept(connection).await.ok()?;
     let name_agrees =
         tls.get_ref().1.server_name().is_some_and(|name| name.eq_ignore_ascii_case(&server.name));
-    let answer = service_fn(|request: Request<Incoming>| {
+    let switched = &Mutex::new(None);
+    let answer = |request: Request<Incoming>| {
         let accepts =
             request.headers().get(header::ACCEPT).and_then(|types| types.to_str().ok()).unwrap_or_default();
         let as_json = accepts.contains("json")
             || accepts.contains("vnd.github")
             || server.name.starts_with("api.")
             || request.uri().path().starts_with("/api/");
-        let caller = &caller;
         async move {
-            let (head, content) = request.into_parts();
+            let (mut head, content) = request.into_parts();
+            let upgrade = head.extensions.remove().filter(|_| websocket::is_asked_for(&head.headers));
             let answer = async {
-                dispatch(Exchange::check(sandbox, caller, server, head, name_agrees)?, body::passed(content))
-                    .await
+                let exchange = Exchange::check(sandbox, caller, server, head, name_agrees)?;
+                dispatch(exchange, upgrade.zip(Some(switched)), body::passed(content)).await
             };
             Ok::<_, Infallible>(answer.await.unwrap_or_else(|error| body::refusal(&error, as_json)))
         }
-    });
-    http1::Builder::new().serve_connection(TokioIo::new(tls), answer).await.ok()
+    };
+    if tls.get_ref().1.alpn_protocol() == Some(b"h2") {
+        return http2::serve(tls, answer).await;
+    }
+    http1::Builder::new()
+        .serve_connection(TokioIo::new(tls), service_fn(answer))
+        .with_upgrades()
+        .await
+        .ok()?;
+    let socket = lock(switched).take()?;
+    socket.relay().await
 }
 
-async fn dispatch(exchange: Exchange<'_>, content: Body) -> Result<Response<Body>> {
+/// A forge gets no WebSocket, since what is sent over one could not be judged.
+async fn dispatch<'a>(
+    exchange: Exchange<'a>,
+    upgrade: Option<Upgrade<'a>>,
+    content: Body,
+) -> Result<Response<Body>> {
     match Forge::serving(&exchange.settings, exchange.server) {
         Some(forge) => forge::handle(exchange, &forge, content).await,
-        None => keys::handle(exchange, content).await,
+        None => keys::handle(Exchange { upgrade, ..exchange }, content).await,
     }
 }
 
@@ -96,7 +118,11 @@ impl<'a> Exchange<'a> {
     ) -> Result<Self> {
         let is_ours = |host: &str| host.parse().as_ref() == Ok(server);
         let hosts: Vec<_> = head.headers.get_all(header::HOST).iter().collect();
-        let host_agrees = matches!(hosts[..], [host] if host.to_str().is_ok_and(is_ours));
+        let host_agrees = match hosts[..] {
+            [] => head.version == Version::HTTP_2 && head.uri.authority().is_some(),
+            [host] => host.to_str().is_ok_and(is_ours),
+            _ => false,
+        };
         if !(name_agrees
             && host_agrees
             && head.uri.authority().is_none_or(|authority| is_ours(authority.as_str())))
@@ -138,6 +164,7 @@ impl<'a> Exchange<'a> {
             head,
             server,
             scrubber: Scrubber::default(),
+            upgrade: None,
         })
     }
 
@@ -166,12 +193,29 @@ impl<'a> Exchange<'a> {
     }
 
     pub async fn send(self, content: Body) -> Result<Response<Body>> {
-        let Self { sandbox, mut head, server, scrubber, .. } = self;
+        let Self { sandbox, mut head, server, scrubber, settings, upgrade, .. } = self;
         placeholder::refuse_any(sandbox, server, &head)?;
         head.headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
-        head.version = hyper::Version::HTTP_11;
+        head.headers.remove("grpc-accept-encoding");
+        if let Some((_, origin)) = settings.net_aliases.iter().find(|(name, _)| name == server) {
+            let path = head.uri.path_and_query().map_or("/", |path| path.as_str());
+            head.uri = format!("{origin}{path}").parse().map_err(Error::failed)?;
+        }
+        if upgrade.is_some() {
+            websocket::set_headers(&mut head.headers);
+        } else if head.version == Version::HTTP_2 {
+            head.headers.insert(header::TE, HeaderValue::from_static("trailers"));
+        }
         let mut response = sandbox.context.upstream.send(Request::from_parts(head, content)).await?;
         body::strip_hop_headers(response.headers_mut());
+        *response.version_mut() = Version::HTTP_11;
+        if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+            let (with_box, switched) =
+                upgrade.ok_or_else(|| Error::failed(format_args!("{server} switched protocols unasked")))?;
+            let with_server = hyper::upgrade::on(&mut response);
+            *lock(switched) = Some(WebSocket { with_box, with_server, scrubber: scrubber.clone() });
+            websocket::set_headers(response.headers_mut());
+        }
         scrubber.apply(response).map_err(Error::cannot(format_args!("pass on the reply of {server}")))
     }
 }

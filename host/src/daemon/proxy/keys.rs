@@ -10,7 +10,7 @@ use super::intercept::Exchange;
 use super::upstream::header_value;
 use super::{announce_use, placeholder};
 use crate::daemon::approvals::refuse;
-use crate::daemon::credentials::Source;
+use crate::daemon::credentials::{SHORTEST_SECRET, Source};
 
 /// Only such a header or parameter gets a key. A server may store or echo any other, in a form that cannot be recognised.
 fn carries_keys(name: &str) -> bool {
@@ -50,10 +50,13 @@ pub async fn handle(mut exchange: Exchange<'_>, content: Body) -> Result<Respons
     let (id, surroundings) = (sandbox.id(), sandbox.record().surroundings.clone());
     let keys: Vec<_> =
         exchange.settings.keys.clone().into_iter().filter(|(_, key)| key.hosts.contains(server)).collect();
-    let (first, _) = keys
+    let is_alias = exchange.settings.net_aliases.iter().any(|(name, _)| name == server);
+    let rule = keys
         .first()
-        .ok_or_else(|| refuse(sandbox, "api", format_args!("no key is for {server} any more")))?;
-    sandbox.note_allowed("api", &format!("keys.{first}.hosts"), &exchange.describe()).await?;
+        .map(|(first, _)| format!("keys.{first}.hosts"))
+        .or(is_alias.then(|| "net.aliases".into()));
+    let rule = rule.ok_or_else(|| refuse(sandbox, "api", format_args!("no key is for {server} any more")))?;
+    sandbox.note_allowed("api", &rule, &exchange.describe()).await?;
     let stand_ins: Vec<_> = keys.iter().map(|(variable, _)| placeholder::of(id, variable)).collect();
     let is_mixed = has_foreign_login(&exchange.head, &stand_ins);
     for (variable, key) in &keys {
@@ -75,11 +78,18 @@ pub async fn handle(mut exchange: Exchange<'_>, content: Body) -> Result<Respons
                 format_args!("{variable} is not added to a request that has another login"),
             ));
         }
+        if !key.covers(exchange.head.uri.path()) {
+            let why = format!("{variable} is not for {}; see keys.{variable}.paths", exchange.describe());
+            return Err(refuse(sandbox, "api", why));
+        }
         let secret = sandbox
             .secret(&Source::for_key(variable, &key.source, Some(id)), &surroundings, variable)
             .await?;
         announce_use(sandbox, variable);
-        exchange.scrubber.add(secret.expose());
+        let is_telling = secret.expose().len() >= SHORTEST_SECRET;
+        if is_telling {
+            exchange.scrubber.add(secret.expose());
+        }
         for (_, value) in exchange.head.headers.iter_mut().filter(|(name, _)| carries_keys(name.as_str())) {
             let readable = placeholder::readable(value);
             let mut swapped = readable.replace(&stand_in, secret.expose());
@@ -101,7 +111,7 @@ pub async fn handle(mut exchange: Exchange<'_>, content: Body) -> Result<Respons
             exchange.head.uri = format!("https://{server}{}?{}", exchange.head.uri.path(), pairs.join("&"))
                 .parse()
                 .map_err(Error::failed)?;
-            exchange.scrubber.add(encoded);
+            is_telling.then(|| exchange.scrubber.add(encoded));
         }
     }
     exchange.send(content).await

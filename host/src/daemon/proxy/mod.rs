@@ -5,6 +5,7 @@ pub mod authority;
 mod body;
 mod forge;
 mod git;
+mod http2;
 mod intercept;
 mod keys;
 mod lfs;
@@ -15,12 +16,14 @@ mod plain;
 mod scrub;
 pub mod upstream;
 mod vault;
+mod websocket;
 
 pub use self::git::Target;
+pub use self::net::check_urls;
 
 use std::collections::HashSet;
 use std::io::Cursor;
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use boxlink::settings::{Endpoint, GithubAccess, Settings};
@@ -33,7 +36,8 @@ use bytes::Bytes;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 
-pub use self::body::{Body, empty, next, streamed};
+pub use self::body::{Body, empty, full, next, read_up_to, streamed};
+pub use self::scrub::Scrubber;
 use super::approvals::Caller;
 use super::boxes::Managed;
 use super::policy::forges::Forge;
@@ -59,7 +63,9 @@ pub struct State {
 /// The servers that a box's requests to are read, because a credential may go with them.
 pub fn credential_hosts(settings: &Settings, with_forges: bool) -> Vec<Endpoint> {
     let forges = Forge::all(settings).into_iter().filter(|_| with_forges).flat_map(|forge| forge.servers());
-    let mut all: Vec<_> = forges.chain(settings.keys.values().flat_map(|key| key.hosts.clone())).collect();
+    let of_keys = settings.keys.values().flat_map(|key| key.hosts.clone());
+    let aliases = settings.net_aliases.iter().map(|(name, _)| name.clone());
+    let mut all: Vec<_> = forges.chain(of_keys).chain(aliases).collect();
     all.sort();
     all.dedup();
     all
@@ -84,7 +90,7 @@ pub async fn serve(sandbox: &Managed, stream: &Stream, caller: Caller) {
                 until_revoked(
                     sandbox,
                     |now| narrows(&settings, now),
-                    intercept::serve(sandbox, &server, Arc::new(caller), connection),
+                    intercept::serve(sandbox, &server, &caller, connection),
                 )
                 .await
             }
@@ -99,6 +105,8 @@ pub async fn serve(sandbox: &Managed, stream: &Stream, caller: Caller) {
                 .await
             }
             Err(error) => {
+                // Most clients show no more of the answer than its status.
+                caller.tell(error.to_string()).await;
                 to_box.send(refusal(status_of(&error).as_u16(), &error.to_string()).into()).await.ok()?;
                 to_box.finish();
                 Some(())
@@ -141,6 +149,7 @@ pub fn narrows(before: &Settings, now: &Settings) -> bool {
         || (before.github_access != GithubAccess::Off && source(now) != source(before))
         || Forge::all(before).iter().any(|forge| !Forge::all(now).contains(forge))
         || before.keys.iter().any(|(name, key)| now.keys.get(name) != Some(key))
+        || before.net_aliases.iter().any(|alias| !now.net_aliases.contains(alias))
         || (before.github_access == GithubAccess::Off
             && before.net_allow.iter().any(|rule| !now.net_allow.contains(rule)))
 }

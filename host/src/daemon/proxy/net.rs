@@ -66,6 +66,24 @@ pub async fn admit(sandbox: &Managed, settings: &Settings, server: &Endpoint) ->
     Ok(Admitted { reach: Reach::Public, once: !is_granted(sandbox, server) })
 }
 
+/// Fails as the proxy would for any URL in `text`, and leaves the same request, but uses no answer up.
+pub async fn check_urls(sandbox: &Managed, text: &str) -> Result<()> {
+    const MAX_URLS: usize = 20;
+    let settings = sandbox.settings_or_refusal()?;
+    let words = text.split(|c: char| c.is_whitespace() || "\"'<>(),\\".contains(c));
+    let urls = words.filter(|word| word.starts_with("http://") || word.starts_with("https://"));
+    for server in urls.filter_map(|url| super::upstream::server_of(&url.parse().ok()?)).take(MAX_URLS) {
+        let passes = ["localhost", "127.0.0.1", "::1"].contains(&server.name.as_str())
+            || super::credential_hosts(&settings, true).contains(&server)
+            || is_allowed(sandbox, &settings, &server)
+            || approvals::is_answered(sandbox, &ask_for(&server));
+        if !passes {
+            admit(sandbox, &settings, &server).await?;
+        }
+    }
+    Ok(())
+}
+
 impl Admitted {
     pub fn still_holds(self, sandbox: &Managed, settings: &Settings, server: &Endpoint) -> bool {
         self.once || is_allowed(sandbox, settings, server)

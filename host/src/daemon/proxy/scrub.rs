@@ -3,11 +3,14 @@
 use std::io;
 
 use bytes::{Bytes, BytesMut};
+use futures_util::TryStreamExt;
+use http_body_util::{BodyExt, StreamBody};
 use hyper::Response;
-use hyper::header::{self, HeaderValue};
+use hyper::body::Frame;
+use hyper::header::{self, HeaderMap, HeaderValue};
 use memchr::memmem;
 
-use super::body::{self, Body};
+use super::body::Body;
 
 const BLANK: u8 = b'x';
 
@@ -51,7 +54,7 @@ impl Scrubber {
         Self { fields: &FIELDS, ..self }
     }
 
-    fn blank_secrets(&self, bytes: &mut [u8]) {
+    pub fn blank_secrets(&self, bytes: &mut [u8]) {
         for secret in &self.secrets {
             let found: Vec<_> = memmem::find_iter(bytes, secret).collect();
             found.into_iter().for_each(|start| bytes[start..start + secret.len()].fill(BLANK));
@@ -99,7 +102,7 @@ impl Scrubber {
     }
 
     /// `None` is the end of the stream.
-    fn pass(&mut self, chunk: Option<Bytes>) -> Bytes {
+    pub fn pass(&mut self, chunk: Option<Bytes>) -> Bytes {
         let is_last = chunk.is_none();
         let chunk = chunk.unwrap_or_default();
         let untouched = || {
@@ -132,24 +135,37 @@ impl Scrubber {
         if self.secrets.is_empty() && self.fields.is_empty() {
             return Ok(response);
         }
-        if response.headers().get(header::CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {
+        let encodings = ["content-encoding", "grpc-encoding"].map(|name| response.headers().get(name));
+        if encodings.into_iter().flatten().any(|encoding| encoding != "identity") {
             return Err(io::Error::other("it is compressed, so it cannot be searched for credentials"));
         }
         response.extensions_mut().clear();
-        for value in response.headers_mut().values_mut() {
+        self.blank_headers(response.headers_mut())?;
+        let frames = |content: Body| {
+            let frames = futures_util::stream::try_unfold(Some((self, content)), |state| async move {
+                let Some((mut scrubber, mut content)) = state else { return io::Result::Ok(None) };
+                let (chunk, trailers) = match content.frame().await.transpose()?.map(Frame::into_data) {
+                    Some(Ok(chunk)) => (Some(chunk), None),
+                    last => (None, last.and_then(|frame| frame.err()?.into_trailers().ok())),
+                };
+                let goes_on = chunk.is_some();
+                let data = Some(scrubber.pass(chunk)).filter(|data| !data.is_empty());
+                let trailers =
+                    trailers.map(|mut all| scrubber.blank_headers(&mut all).map(|()| Frame::trailers(all)));
+                let frames = data.map(|data| Ok(Frame::data(data))).into_iter().chain(trailers);
+                Ok(Some((futures_util::stream::iter(frames), goes_on.then_some((scrubber, content)))))
+            });
+            StreamBody::new(frames.try_flatten()).boxed_unsync()
+        };
+        Ok(response.map(frames))
+    }
+
+    fn blank_headers(&self, headers: &mut HeaderMap) -> io::Result<()> {
+        headers.values_mut().try_for_each(|value| {
             let mut bytes = value.as_bytes().to_vec();
             self.blank_secrets(&mut bytes);
-            *value = HeaderValue::from_bytes(&bytes).map_err(io::Error::other)?;
-        }
-        let chunks = |content| {
-            futures_util::stream::try_unfold(Some((self, content)), |state| async move {
-                let Some((mut scrubber, mut content)) = state else { return Ok(None) };
-                let chunk = body::next(&mut content).await?;
-                let goes_on = chunk.is_some();
-                Ok(Some((scrubber.pass(chunk), goes_on.then_some((scrubber, content)))))
-            })
-        };
-        Ok(response.map(|content| body::streamed(chunks(content))))
+            HeaderValue::from_bytes(&bytes).map(|blanked| *value = blanked).map_err(io::Error::other)
+        })
     }
 }
 

@@ -9,7 +9,7 @@ use std::task::{Context, Poll};
 use boxlink::settings::Endpoint;
 use boxlink::{Error, Result};
 use hyper::header::{self, HeaderValue};
-use hyper::{Method, Request, Response, Uri};
+use hyper::{Method, Request, Response, Uri, Version};
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::Client;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
@@ -55,21 +55,28 @@ pub fn server_of(url: &Uri) -> Option<Endpoint> {
     Endpoint::parse(url.authority()?.as_str(), if url.scheme_str() == Some("http") { 80 } else { 443 }).ok()
 }
 
-/// Set up at its first use, which most daemons never come to.
-#[derive(Default)]
-pub struct Upstream(OnceLock<Result<Client<HttpsConnector<Connector>, Body>>>);
+type Pool = Client<HttpsConnector<Connector>, Body>;
 
-fn client() -> Result<Client<HttpsConnector<Connector>, Body>> {
+/// Each pool is set up at its first use, which most daemons never come to.
+#[derive(Default)]
+pub struct Upstream {
+    http1: OnceLock<Result<Pool>>,
+    /// For requests that came as HTTP/2. A server that lacks it gets HTTP/1.1.
+    either: OnceLock<Result<Pool>>,
+}
+
+fn pool(with_http2: bool) -> Result<Pool> {
     let tls = rustls::ClientConfig::builder_with_provider(crypto()).with_safe_default_protocol_versions();
     let tls = tls
         .and_then(BuilderVerifierExt::with_platform_verifier)
         .map_err(Error::failed)?
         .with_no_client_auth();
-    let connector = HttpsConnectorBuilder::new()
-        .with_tls_config(tls)
-        .https_or_http()
-        .enable_http1()
-        .wrap_connector(Connector);
+    let builder = HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http().enable_http1();
+    let connector = if with_http2 {
+        builder.enable_http2().wrap_connector(Connector)
+    } else {
+        builder.wrap_connector(Connector)
+    };
     Ok(Client::builder(TokioExecutor::new()).pool_timer(TokioTimer::new()).build(connector))
 }
 
@@ -115,17 +122,22 @@ pub fn request(
 const ANSWER_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(30);
 
 impl Upstream {
-    pub async fn send(&self, request: Request<Body>) -> Result<Response<Body>> {
+    pub async fn send(&self, mut request: Request<Body>) -> Result<Response<Body>> {
         let server = request.uri().host().unwrap_or_default().to_owned();
-        let response =
-            self.0.get_or_init(client).as_ref().map_err(Error::clone)?.request(request).await.map_err(
-                |error| {
-                    let cause = std::iter::successors(error.source(), |&cause| cause.source())
-                        .last()
-                        .map_or(error.to_string(), ToString::to_string);
-                    Error::failed(format_args!("the host cannot reach {server}: {cause}"))
-                },
-            )?;
+        let with_http2 = std::mem::replace(request.version_mut(), Version::HTTP_11) == Version::HTTP_2;
+        let slot = if with_http2 { &self.either } else { &self.http1 };
+        let response = slot
+            .get_or_init(|| pool(with_http2))
+            .as_ref()
+            .map_err(Error::clone)?
+            .request(request)
+            .await
+            .map_err(|error| {
+                let cause = std::iter::successors(error.source(), |&cause| cause.source())
+                    .last()
+                    .map_or(error.to_string(), ToString::to_string);
+                Error::failed(format_args!("the host cannot reach {server}: {cause}"))
+            })?;
         Ok(response.map(body::passed))
     }
 

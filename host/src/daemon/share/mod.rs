@@ -24,6 +24,9 @@ const JOBS: usize = 4;
 /// Runs of the user's ssh.
 const LOGINS: usize = 32;
 
+/// Connections to the user's MCP servers, each of which may be a program on the host.
+const MCP_SERVERS: usize = 32;
+
 /// Copies to and from the host, each of which waits on the host's disk.
 const COPIES: usize = 8;
 
@@ -31,6 +34,7 @@ pub struct Share {
     memory: Semaphore,
     jobs: Arc<Semaphore>,
     pub logins: Semaphore,
+    pub mcp_servers: Semaphore,
     pub copies: Arc<Semaphore>,
     /// Requests that are allowed. Each is logged, so past this rate they wait.
     pub allowed: Bucket,
@@ -48,6 +52,7 @@ impl Default for Share {
             memory: Semaphore::new(MEMORY),
             jobs: Semaphore::new(JOBS).into(),
             logins: Semaphore::new(LOGINS),
+            mcp_servers: Semaphore::new(MCP_SERVERS),
             copies: Semaphore::new(COPIES).into(),
             allowed: Bucket::new(10_000, Duration::from_millis(20)),
             dials: Bucket::new(500, Duration::from_millis(500)),

@@ -8,6 +8,7 @@ use super::end::{self, End, InBox, OnHost};
 use super::plan::Plan;
 use super::rules;
 use crate::daemon::boxes::Managed;
+use crate::daemon::coding_agents::setup::files_made_for;
 use crate::daemon::workspace::secrets;
 
 /// The plan, and every setting of the box's that the host will then have too.
@@ -17,24 +18,29 @@ pub async fn plan(
     inside: &InBox,
     host: &OnHost,
 ) -> Result<(Plan, Vec<(OsBytes, Version)>)> {
+    let settings: Vec<_> = agent.downloaded().cloned().collect();
     let among =
-        |path: &OsBytes, starts: &[&str]| starts.iter().any(|start| path.as_path().starts_with(start));
-    let listed = End::Box(inside).list(Scope::Paths(agent.settings.iter().map(Into::into).collect())).await?;
+        |path: &OsBytes, starts: &[String]| starts.iter().any(|start| path.as_path().starts_with(start));
+    let listed = End::Box(inside)
+        .list(Scope::Paths(settings.iter().map(|name| name.as_str().into()).collect()))
+        .await?;
     let mut paths: Vec<_> =
-        listed.into_iter().map(|listed| listed.path).filter(|path| among(path, agent.settings)).collect();
+        listed.into_iter().map(|listed| listed.path).filter(|path| among(path, &settings)).collect();
     paths.sort_unstable();
     paths.dedup();
     let (here, there) =
         tokio::try_join!(End::Box(inside).inspect(paths.clone()), End::Host(host).inspect(paths.clone()))?;
-    let was_told = sandbox.record().agent.as_deref() == Some(agent.name);
+    let mut made = files_made_for(&sandbox.folder(), &agent.name)?;
+    let was_told = sandbox.record().agent.as_ref() == Some(&agent.name);
+    made.extend(agent.instructions.iter().filter(|_| was_told).map(|name| agent.path(name)));
     let (mut plan, mut shared) = (Plan::default(), Vec::new());
     for ((path, here), there) in paths.into_iter().zip(here).zip(there) {
         let Some(version) = here.version() else { continue };
         let action = match (rules::objection(&path.0), there) {
             (Some(objection), _) => Action::Refuse(objection.into()),
             _ if secrets::by_name(&path.0) => Action::Skip("it looks like a login".into()),
-            _ if was_told && path.as_path() == agent.instructions => {
-                Action::Skip("it tells of the box".into())
+            _ if made.contains(&agent.folder.join(path.as_path())) => {
+                Action::Skip("boxlink wrote it for the box".into())
             }
             // A link could make the agent read any file of the host's into its prompt.
             _ if version.kind == Kind::Link => Action::Skip("it is a link".into()),
@@ -50,7 +56,7 @@ pub async fn plan(
             plan.changes.push(addition(&path, version));
             shared.push((path.clone(), version));
         }
-        let may_run = among(&path, agent.runs) || version.kind == Kind::Executable;
+        let may_run = among(&path, &agent.runs) || version.kind == Kind::Executable;
         plan.entries.push(PlanEntry { path, action, size: version.size, kind: Some(version.kind), may_run });
     }
     Ok((plan, shared))
@@ -69,7 +75,7 @@ pub async fn propagate(
 ) -> Result<usize> {
     let _turn = to.equipping.lock().await;
     let (session, _) = to.link.current().ok_or_else(|| Error::failed("it is not running"))?;
-    let inside = InBox { session, root: agent.folder.into() };
+    let inside = InBox { session, root: (&agent.folder).into() };
     let seen = End::Box(&inside).inspect(settings.iter().map(|(path, _)| path.clone()).collect()).await?;
     let lacking = settings.iter().zip(seen).filter(|(_, seen)| *seen == Seen::Absent);
     let changes: Vec<_> = lacking.map(|((path, version), _)| addition(path, *version)).collect();

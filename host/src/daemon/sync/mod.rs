@@ -1,8 +1,7 @@
 //! `download` and `upload`: plan, show, and on the client's word apply exactly that.
 
 mod agents;
-mod end;
-mod equip;
+pub mod end;
 mod plan;
 pub mod rules;
 mod state;
@@ -11,9 +10,10 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use boxlink::agents::UserSetup;
 use boxlink::rpc::Surroundings;
 use boxlink::{
-    Agent, Applied, Direction, EnvFiles, Error, ErrorKind, Problem, Propagate, Result, Subject, Workspace,
+    Applied, Direction, EnvFiles, Error, ErrorKind, Problem, Propagate, Result, Subject, Workspace,
 };
 use boxlink_protocol::handshake::Token;
 use boxlink_protocol::os::OsBytes;
@@ -23,7 +23,6 @@ use boxlink_protocol::tree::MAX_PROBLEMS;
 use tokio::time::timeout;
 
 use self::end::{End, InBox, OnHost};
-pub use self::equip::equip;
 use self::plan::{Plan, Survey};
 use self::state::{Agreed, Base, Exchange, Head, History, Outcome, Pending};
 use super::blocking;
@@ -38,7 +37,7 @@ const BATCH: usize = 500;
 /// One box that does not answer must not hold up the rest.
 const PROPAGATE_PATIENCE: Duration = Duration::from_secs(120);
 
-fn on_host(sandbox: &Managed, root: impl Into<PathBuf>) -> OnHost {
+pub fn on_host(sandbox: &Managed, root: impl Into<PathBuf>) -> OnHost {
     OnHost {
         git: Git::new(root, &sandbox.record().surroundings),
         journals: sandbox.folder().join(layout::JOURNALS),
@@ -123,13 +122,14 @@ pub async fn serve(
                 .await?
         }
         Subject::Agent(name, propagate) => {
-            let agent = Agent::find(&name)
-                .ok_or_else(|| Error::usage(format_args!("{name:?} is not an agent that boxlink knows")))?;
+            let agent = &registry.context.config.file()?.agent(&name)?;
+            let mut variables = sandbox.lent.read(sandbox, |lent| lent.variables.clone()).await;
+            variables.extend(caller.variables.clone());
             let host = on_host(
                 sandbox,
-                caller.home().ok_or_else(|| Error::failed("there is no home folder"))?.join(agent.folder),
+                UserSetup::unread(agent, Path::new("/"), &variables)?.on_host(&agent.folder),
             );
-            let inside = InBox { session, root: agent.folder.into() };
+            let inside = InBox { session, root: (&agent.folder).into() };
             let (mut plan, shared) =
                 peer.from.unless_left(agents::plan(agent, sandbox, &inside, &host)).await?;
             if !agrees(peer, &mut plan).await {

@@ -94,22 +94,42 @@ pub async fn fetch(sandbox: &Managed, session: &Session) -> Result<()> {
     outcome
 }
 
-async fn fetch_now(sandbox: &Managed, session: &Session) -> Result<()> {
-    let (workspace, name) = (ready(sandbox)?, sandbox.name.clone());
-    let only_branches =
-        ["-c", "uploadpack.hideRefs=refs/", "-c", "uploadpack.hideRefs=!refs/heads/", "upload-pack", "."];
-    let words =
-        [&["-c", "fetch.fsckObjects=true"], FETCH.as_slice(), &[BOX, "+refs/heads/*:refs/heads/*"]].concat();
+/// Fetches one commit, which need be on no branch, into the mirror alone.
+pub async fn fetch_commit(sandbox: &Managed, session: &Session, id: &str, reference: &str) -> Result<()> {
+    let _turn = sandbox.landing.turn.lock().await;
+    into_mirror(sandbox, session, &ready(sandbox)?, &format!("+{id}:{reference}")).await.map(drop)
+}
+
+/// Returns what the box advertised.
+async fn into_mirror(
+    sandbox: &Managed,
+    session: &Session,
+    workspace: &Ready,
+    refspec: &str,
+) -> Result<Vec<u8>> {
+    let settings = [
+        "uploadpack.hideRefs=refs/",
+        "uploadpack.hideRefs=!refs/heads/",
+        "uploadpack.allowAnySHA1InWant=true",
+    ];
+    let service: Vec<_> =
+        settings.into_iter().flat_map(|setting| ["-c", setting]).chain(["upload-pack", "."]).collect();
+    let words = [&["-c", "fetch.fsckObjects=true"], FETCH.as_slice(), &[BOX, refspec]].concat();
     let sweep = || {
         let mirror = workspace.mirror.folder().to_owned();
         sandbox.share.job(move || Ok(sweep(&mirror)))
     };
-    let room = sandbox.context.config.last_valid(&name).land_limit.saturating_sub(sweep().await?);
-    let service = workspace.git_in_box(sandbox, &only_branches);
-    let advertisement = match conduit::exchange(session, service, &workspace.mirror, &words, room).await {
-        Ok(advertisement) => advertisement,
-        Err(error) => return sweep().await.and(Err(error)),
-    };
+    let room = sandbox.context.config.last_valid(&sandbox.name).land_limit.saturating_sub(sweep().await?);
+    let service = workspace.git_in_box(sandbox, &service);
+    match conduit::exchange(session, service, &workspace.mirror, &words, room).await {
+        Err(error) => sweep().await.and(Err(error)),
+        advertisement => advertisement,
+    }
+}
+
+async fn fetch_now(sandbox: &Managed, session: &Session) -> Result<()> {
+    let (workspace, name) = (ready(sandbox)?, sandbox.name.clone());
+    let advertisement = into_mirror(sandbox, session, &workspace, "+refs/heads/*:refs/heads/*").await?;
     let publish = move || {
         remote::publish(&workspace.project, &workspace.mirror, &name).map_err(Error::failed)?;
         // git passes over a branch whose history is cut short, and still reports success.

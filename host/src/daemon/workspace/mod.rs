@@ -1,15 +1,18 @@
 //! Gets a project into a box, and its commits back out.
 
 pub mod branches;
+pub mod catch_up;
 mod conduit;
 pub mod git;
 pub mod landing;
 mod populate;
 pub mod project;
+pub mod pushed;
 mod remote;
 pub mod secrets;
 mod seed;
 pub mod unsaved;
+pub mod work;
 
 use std::path::PathBuf;
 
@@ -30,6 +33,21 @@ pub struct Stored {
     pub path: Option<PathBuf>,
     /// What a shared working tree takes.
     pub mounts: Vec<Mount>,
+    /// The user's commit that the box began at, or last caught up with.
+    #[serde(default)]
+    pub base: Option<String>,
+    /// A later one that it was given to merge.
+    #[serde(default)]
+    pub offered: Option<String>,
+    /// A commit in the mirror with the uncommitted work that it began with.
+    #[serde(default)]
+    pub carried: Option<String>,
+}
+
+impl Stored {
+    pub fn new(checkout: Checkout) -> Self {
+        Self { checkout, path: None, mounts: Vec::new(), base: None, offered: None, carried: None }
+    }
 }
 
 /// A workspace that is complete, and git on the host's two repositories for it.
@@ -38,12 +56,13 @@ pub struct Ready {
     pub path: PathBuf,
     pub project: Git,
     pub mirror: Git,
+    pub base: Option<String>,
 }
 
 pub fn ready(sandbox: &Managed) -> Result<Ready> {
     let (record, name) = (sandbox.record(), &sandbox.name);
     let none = || Error::failed(format_args!("box {name} has no workspace; `boxlink cp` copies files"));
-    let Stored { checkout, path, .. } = record.workspace.clone().ok_or_else(none)?;
+    let Stored { checkout, path, base, .. } = record.workspace.clone().ok_or_else(none)?;
     let unfinished = || {
         Error::failed(format_args!(
             "the workspace of {name} was not finished; run `boxlink rm -f {name}` and make it again"
@@ -55,10 +74,17 @@ pub fn ready(sandbox: &Managed) -> Result<Ready> {
         mirror: project.at(sandbox.folder().join(layout::MIRROR)),
         project,
         checkout,
+        base,
     })
 }
 
 impl Ready {
+    /// The commit that the user's own checkout is on.
+    async fn host_head(&self, sandbox: &Managed) -> Result<Option<String>> {
+        let git = self.project.at(&self.checkout.top);
+        sandbox.share.job(move || git.commit("HEAD").map_err(Error::failed)).await
+    }
+
     fn git_in_box(&self, sandbox: &Managed, words: &[&str]) -> Exec {
         let argv = ["git", "-c", "safe.directory=*"].iter().chain(words).map(Into::into).collect();
         Exec { argv, dir: Some((&self.path).into()), env: sandbox.variables(), ..Exec::default() }
@@ -76,25 +102,26 @@ fn unfinished(sandbox: &Managed, mode: Workspace) -> Option<(Checkout, Git)> {
 pub async fn before_start(sandbox: &Managed) -> Result<()> {
     let Some((checkout, git)) = unfinished(sandbox, Workspace::Mount) else { return Ok(()) };
     let (folder, top) = (sandbox.folder(), checkout.top.clone());
-    let mounts = blocking(move || {
+    let (mounts, start) = blocking(move || {
         populate::mounts(&checkout, &git, &folder).map_err(Error::cannot("share the project"))
     })
     .await?;
-    finish(sandbox, top, mounts).await
+    finish(sandbox, top, mounts, start).await
 }
 
 /// Copies the project in, and returns the paths that were left out.
 pub async fn after_start(sandbox: &Managed) -> Result<Vec<OsBytes>> {
     let Some((checkout, git)) = unfinished(sandbox, Workspace::Clone) else { return Ok(Vec::new()) };
-    let (path, left_out) = populate::clone(sandbox, &checkout, git).await?;
-    finish(sandbox, path, Vec::new()).await?;
+    let (path, left_out, start) = populate::clone(sandbox, &checkout, git).await?;
+    finish(sandbox, path, Vec::new(), start).await?;
     sandbox.follow_commits(sandbox.linked().await?);
     Ok(left_out)
 }
 
-async fn finish(sandbox: &Managed, path: PathBuf, mounts: Vec<Mount>) -> Result<()> {
-    sandbox.amend(|record| {
-        record.workspace = record.workspace.take().map(|stored| Stored { path: Some(path), mounts, ..stored })
+async fn finish(sandbox: &Managed, path: PathBuf, mounts: Vec<Mount>, start: populate::Start) -> Result<()> {
+    sandbox.amend_workspace(|stored| {
+        (stored.path, stored.mounts, stored.base, stored.carried) =
+            (Some(path), mounts, start.base, start.carried);
     })?;
     let (Ready { project, mirror, .. }, name) = (ready(sandbox)?, sandbox.name.clone());
     let words = [

@@ -10,8 +10,8 @@ use boxlink_protocol::sync::{Listing, Root, list_repository};
 use boxlink_protocol::tree::{self, Destination, Sources};
 
 use super::git::Git;
-use super::secrets;
 use super::seed::Source;
+use super::{secrets, work};
 use crate::daemon::boxes::{Managed, layout};
 use crate::daemon::{blocking, copy, sync};
 
@@ -20,6 +20,12 @@ const MAX_NESTING: usize = 16;
 
 /// Where a mount-mode box sees the git folders that `.git` files point to.
 const PRIVATE_GIT: &str = "/.boxlink/git";
+
+/// What a box's checkout began as.
+pub struct Start {
+    pub base: Option<String>,
+    pub carried: Option<String>,
+}
 
 /// The project, or one of its submodules.
 struct Repository {
@@ -49,16 +55,38 @@ fn survey(git: &Git) -> io::Result<(Vec<Repository>, Vec<PathBuf>)> {
 }
 
 impl Repository {
-    fn seed(&self, git: &Git, at: &Path, checkout: &Checkout, box_folder: &Path) -> io::Result<()> {
+    /// Returns the commit that it is at.
+    fn seed(
+        &self,
+        git: &Git,
+        at: &Path,
+        checkout: &Checkout,
+        box_folder: &Path,
+    ) -> io::Result<Option<String>> {
         let source = Source::read(git.at(git.folder().join(&self.path)))?;
         let branch = self.path.as_os_str().is_empty().then_some(checkout.branch.as_str());
         branch.map_or(Ok(()), |branch| source.make_mirror(&box_folder.join(layout::MIRROR), branch))?;
-        source.make_private(at, branch, &self.listing.index)
+        source.make_private(at, branch, &self.listing.index).map(|()| source.head)
+    }
+
+    /// For the project itself, once it has been seeded at `base`.
+    fn start(&self, git: &Git, base: Option<String>, box_folder: &Path) -> Start {
+        let goes_in = |path: &&Vec<u8>| !is_left_out(git.folder(), path);
+        let untracked = self.listing.untracked.iter().filter(goes_in).map(|path| OsBytes(path.clone()));
+        // Without it, `diff` shows the user's uncommitted work as the box's.
+        Start {
+            base,
+            carried: work::record_carried(git, &box_folder.join(layout::MIRROR), untracked).ok().flatten(),
+        }
     }
 
     fn in_project(&self, path: &[u8]) -> OsBytes {
         self.path.join(OsBytes(path.into()).as_path()).into()
     }
+}
+
+fn is_left_out(top: &Path, untracked: &[u8]) -> bool {
+    untracked.ends_with(b"/") || secrets::is_secret(top, untracked).unwrap_or(true)
 }
 
 /// The files to send, and those that are left out because they look like secrets or are repositories.
@@ -67,12 +95,7 @@ fn working_files(top: &Path, repositories: &[Repository]) -> io::Result<(Vec<OsB
     for repository in repositories {
         files.extend(repository.listing.index.iter().map(|entry| repository.in_project(&entry.path)));
         for path in repository.listing.untracked.iter().map(|path| repository.in_project(path)) {
-            if path.0.ends_with(b"/") || secrets::is_secret(top, &path.0).unwrap_or(true) {
-                &mut left_out
-            } else {
-                &mut files
-            }
-            .push(path);
+            if is_left_out(top, &path.0) { &mut left_out } else { &mut files }.push(path);
         }
     }
     files.sort_unstable();
@@ -84,8 +107,12 @@ fn working_files(top: &Path, repositories: &[Repository]) -> io::Result<(Vec<OsB
     Ok((files.into_iter().filter_map(present).collect::<io::Result<_>>()?, left_out))
 }
 
-/// Copies the project in. Returns where it is in the box, and what was left out.
-pub async fn clone(sandbox: &Managed, checkout: &Checkout, git: Git) -> Result<(PathBuf, Vec<OsBytes>)> {
+/// Copies the project in. Returns where it is in the box, what was left out, and what it began as.
+pub async fn clone(
+    sandbox: &Managed,
+    checkout: &Checkout,
+    git: Git,
+) -> Result<(PathBuf, Vec<OsBytes>, Start)> {
     let cannot = || Error::cannot("copy the project");
     let session = sandbox.linked().await?;
     let path: OsBytes = sandbox.ask_on(&session, &HostRequest::Workspace(sandbox.name.to_string())).await?;
@@ -108,7 +135,8 @@ pub async fn clone(sandbox: &Managed, checkout: &Checkout, git: Git) -> Result<(
         let seed = |repository: &Repository| {
             repository.seed(&git, &at.join(&repository.path).join(".git"), &seeded, &folder)
         };
-        repositories.iter().try_for_each(seed).map_err(cannot())
+        let mut heads = repositories.iter().map(seed).collect::<io::Result<Vec<_>>>().map_err(cannot())?;
+        Ok(repositories[0].start(&git, heads.swap_remove(0), &folder))
     });
     let (top, listed) = (checkout.top.clone(), files.clone());
     let send = move |writer| tree::send_listed(&top, listed.iter().map(|path| path.0.as_slice()), writer);
@@ -117,7 +145,8 @@ pub async fn clone(sandbox: &Managed, checkout: &Checkout, git: Git) -> Result<(
         sync::record_start(sandbox, &session, &path, files).await
     };
     let (packed, copied) = tokio::join!(packing, copying);
-    packed.and(copied)?;
+    let start = packed?;
+    copied?;
     let sources = Sources { paths: vec![stage.path().join(".").into()], ..Sources::default() };
     complete(
         copy::send_tree(&session, into_workspace(), Default::default(), move |writer| {
@@ -125,7 +154,7 @@ pub async fn clone(sandbox: &Managed, checkout: &Checkout, git: Git) -> Result<(
         })
         .await?,
     )?;
-    Ok((path, left_out))
+    Ok((path, left_out, start))
 }
 
 fn complete(report: Report) -> Result<()> {
@@ -136,7 +165,7 @@ fn complete(report: Report) -> Result<()> {
 }
 
 /// The mounts that share the working tree and hide every git folder of the host's that is in it.
-pub fn mounts(checkout: &Checkout, git: &Git, box_folder: &Path) -> io::Result<Vec<Mount>> {
+pub fn mounts(checkout: &Checkout, git: &Git, box_folder: &Path) -> io::Result<(Vec<Mount>, Start)> {
     let top = &checkout.top;
     if checkout.git_dir.starts_with(top) && checkout.git_dir != top.join(".git") {
         return Err(io::Error::other(
@@ -145,12 +174,13 @@ pub fn mounts(checkout: &Checkout, git: &Git, box_folder: &Path) -> io::Result<V
     }
     let (repositories, absent) = survey(git)?;
     let mut mounts = vec![Mount { path: top.clone(), source: top.clone(), writable: true }];
+    let mut heads = Vec::new();
     for (number, repository) in repositories.iter().enumerate() {
         let (private, path) = (
             box_folder.join(layout::FILES).join(format!("git/{number}")),
             top.join(&repository.path).join(".git"),
         );
-        repository.seed(git, &private, checkout, box_folder)?;
+        heads.push(repository.seed(git, &private, checkout, box_folder)?);
         if path.is_symlink() {
             return Err(io::Error::other(format!("{} is a link", path.display())));
         } else if path.is_dir() {
@@ -179,7 +209,7 @@ pub fn mounts(checkout: &Checkout, git: &Git, box_folder: &Path) -> io::Result<V
             writable: !absent.iter().any(|absent| absent == path),
         });
     }
-    Ok(mounts)
+    Ok((mounts, repositories[0].start(git, heads.swap_remove(0), box_folder)))
 }
 
 /// Covers the `.git` of each repository or worktree that merely lies in the working tree.

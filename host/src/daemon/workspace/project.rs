@@ -5,19 +5,42 @@ use std::io;
 use std::path::Path;
 
 use boxlink::rpc::Surroundings;
-use boxlink::{BoxName, Checkout, Error, Origin, Result, Workspace, public_url};
+use boxlink::{BoxName, Checkout, Error, Home, Origin, Result, Workspace, public_url};
 
 use super::git::Git;
+use super::pushed;
 
 /// The start of the names of the remotes that stand for boxes.
 pub const BOX_REMOTES: &str = "boxlink-";
 
-/// The checkout for a box, or `None` if it is to have no workspace.
-pub fn find(
+/// What a new box is for.
+pub struct Found {
+    pub checkout: Option<Checkout>,
+    /// Where the project is published, even if the box gets no checkout of it.
+    pub origin: Option<String>,
+    pub branch: String,
+}
+
+pub fn for_new_box(
+    home: &Home,
     name: &BoxName,
     asked: Option<Workspace>,
-    surroundings: &Surroundings,
-) -> Result<Option<Checkout>> {
+    caller: &Surroundings,
+) -> Result<Found> {
+    let checkout = find(name, asked, caller)?;
+    let project = checkout.clone().or_else(|| find(name, None, caller).ok()?);
+    let origin = project.as_ref().and_then(|project| Some(project.origin.as_ref()?.url.clone()));
+    let git = project.map(|project| Git::new(project.git_dir, caller));
+    let branch = pushed::fresh_branch(home, name, origin.as_deref(), git)?;
+    Ok(Found {
+        checkout: checkout.map(|checkout| Checkout { branch: branch.clone(), ..checkout }),
+        origin,
+        branch,
+    })
+}
+
+/// The checkout for a box, or `None` if it is to have no workspace.
+fn find(name: &BoxName, asked: Option<Workspace>, surroundings: &Surroundings) -> Result<Option<Checkout>> {
     if let Some(top) = surroundings.misnamed_project.as_ref().filter(|_| asked != Some(Workspace::None)) {
         return Err(Error::failed(format_args!(
             "the project's path, {top}, is not UTF-8; rename it, or use --workspace none"
@@ -47,11 +70,6 @@ pub fn find(
                 ))
             }),
     }
-}
-
-/// Where the project that holds the caller's folder is published, for a box that gets no checkout of it.
-pub fn origin(name: &BoxName, surroundings: &Surroundings) -> Option<String> {
-    Some(find(name, None, surroundings).ok()??.origin?.url)
 }
 
 fn describe(name: &BoxName, mode: Workspace, git: &Git) -> io::Result<Checkout> {

@@ -51,8 +51,15 @@ fn half_written_packs(project: &Git) -> HashSet<PathBuf> {
         .collect()
 }
 
+/// git fails at once if another git is writing the project's settings or packed refs, so boxes take turns.
+fn take_turn(project: &Git) -> io::Result<fs::File> {
+    let folder = fs::File::open(project.folder())?;
+    folder.lock().map(|()| folder)
+}
+
 /// Adds the box as a remote. `upload_pack` is the command with which a plain `git fetch` reaches it.
 pub fn add(project: &Git, mirror: &Git, name: &BoxName, upload_pack: &str) -> io::Result<()> {
+    let _turn = take_turn(project)?;
     // What an earlier box of this name left must not be pruned by this one.
     let (own, aside) = (
         name.tracking_ref(""),
@@ -84,6 +91,7 @@ pub fn remove(project: &Git, name: &BoxName) -> io::Result<Vec<String>> {
     {
         return Ok(Vec::new());
     }
+    let _turn = take_turn(project)?;
     let section = format!("remote.{}", name.remote());
     let url = || project.ask(&["config", "--local", "--get-all", &format!("{section}.url")]);
     if url()?.is_some() {

@@ -1,0 +1,190 @@
+//! An agent's table, as `builtin.toml` and the user's settings write it.
+
+use std::collections::BTreeMap;
+use std::path::{Component, Path, PathBuf};
+
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use super::document::{self, Format};
+use crate::settings::NetRule;
+use crate::{BoxName, Error, OsBytes, Result};
+
+const BUILT_IN: &str = include_str!("builtin.toml");
+
+/// What boxlink puts in the agent's files, by their names: text, or fields to merge in.
+pub type Files = Map<String, Value>;
+
+/// A coding agent. The manual's page on the agent table describes each field.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[allow(missing_docs)]
+pub struct Agent {
+    #[serde(skip)]
+    pub name: String,
+    pub program: String,
+    pub install: Option<String>,
+    pub package_marker: Option<String>,
+    pub args: Vec<String>,
+    pub env: BTreeMap<String, String>,
+    pub pass_env: Vec<String>,
+    pub env_from: Option<String>,
+    pub headless: Vec<String>,
+    pub network: Vec<String>,
+    pub sign_in_network: Vec<String>,
+    pub key_hint: Option<String>,
+    pub providers: Vec<Provider>,
+    pub folder: PathBuf,
+    pub moved: BTreeMap<PathBuf, String>,
+    pub instructions: Option<String>,
+    pub config: Vec<String>,
+    pub logins: Vec<String>,
+    pub only: BTreeMap<String, Vec<String>>,
+    pub setup: Vec<String>,
+    pub runs: Vec<String>,
+    pub path_fields: Vec<String>,
+    pub files: Files,
+    pub mcp_from: Vec<String>,
+    pub mcp_entry: Value,
+    pub isolated: Mode,
+    pub shared: Mode,
+}
+
+/// What an agent gets only in a box that can write nothing of the host's, or only in one that can.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[allow(missing_docs)]
+pub struct Mode {
+    pub args: Vec<String>,
+    /// With one of these as the user's first argument, or as an option, `args` are left out.
+    pub unless: Vec<String>,
+    pub env: BTreeMap<String, String>,
+    pub files: Files,
+}
+
+/// One way for an agent to reach a model.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Provider {
+    pub name: String,
+    pub names_from: Option<String>,
+    pub url: Option<String>,
+    pub url_from: Vec<String>,
+    pub paths: Vec<String>,
+    pub keys: Vec<String>,
+    pub key_from: Vec<String>,
+    pub key_command_from: Option<String>,
+    pub variable: Option<String>,
+    pub variable_from: Option<String>,
+    pub replaces: Option<Replaces>,
+    pub borrow: Option<Borrow>,
+    pub files: Files,
+}
+
+/// Makes a provider's URL the one that another's key goes to.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Replaces {
+    pub provider: String,
+    pub when: String,
+}
+
+/// A token that the host's own copy of the agent keeps fresh.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Borrow {
+    pub from: String,
+    pub refresh_args: Vec<String>,
+    #[serde(default)]
+    pub refresh_input: String,
+}
+
+/// Whether one of `words` is among `arguments`, alone or before `=`.
+fn mentions(arguments: &[OsBytes], words: &[String]) -> bool {
+    let names = arguments.iter().filter_map(|argument| argument.as_os_str().to_str()?.split('=').next());
+    names.take_while(|name| *name != "--").any(|name| words.iter().any(|word| word == name))
+}
+
+impl Mode {
+    /// The arguments that go before the user's.
+    pub fn args_before(&self, arguments: &[OsBytes]) -> &[String] {
+        let is_option = |(index, word): &(usize, &OsBytes)| *index == 0 || word.0.starts_with(b"-");
+        let telling: Vec<_> =
+            arguments.iter().enumerate().filter(is_option).map(|(_, word)| word.clone()).collect();
+        if mentions(&telling, &self.unless) { &[] } else { &self.args }
+    }
+}
+
+impl Agent {
+    /// The built-in agents with the user's tables merged in.
+    pub(crate) fn all_with<'a>(theirs: impl Iterator<Item = &'a toml_edit::Item>) -> Result<Vec<Self>> {
+        let mut all = Format::Toml.parse(BUILT_IN).map_err(Error::failed)?;
+        for tables in theirs {
+            let tables = tables.clone().into_table().map_err(|_| Error::failed("agents must be a table"))?;
+            let tables = Format::Toml
+                .parse(&toml_edit::DocumentMut::from(tables).to_string())
+                .map_err(Error::failed)?;
+            for (name, table) in tables.as_object().into_iter().flatten() {
+                document::merge(&mut all[name.to_lowercase()], table, document::Lists::Replace);
+            }
+        }
+        let agent = |(name, table): (&String, &Value)| {
+            let agent = Self::deserialize(table).map_err(Error::failed).and_then(|agent| agent.named(name));
+            agent.map_err(|error| Error::failed(format_args!("agents.{name:.60}: {error}")))
+        };
+        all.as_object().into_iter().flatten().map(agent).collect()
+    }
+
+    fn named(mut self, name: &str) -> Result<Self> {
+        self.name = name
+            .parse::<BoxName>()
+            .map_err(|_| Error::failed("its name must be one that a box could have"))?
+            .to_string();
+        if self.program.is_empty() {
+            self.program = name.into();
+        }
+        if let Ok(below) = self.folder.strip_prefix("~") {
+            self.folder = below.into();
+        }
+        let files = [&self.files, &self.isolated.files, &self.shared.files].into_iter();
+        let files = files.chain(self.providers.iter().map(|provider| &provider.files)).flat_map(Map::keys);
+        for name in self.carried().chain(&self.logins).chain(files) {
+            let path = self.path(name);
+            if path.as_os_str().is_empty()
+                || !path.components().all(|part| matches!(part, Component::Normal(_)))
+            {
+                return Err(Error::failed(format_args!("{name:?} is not a path below the home folder")));
+            }
+        }
+        for rule in self.network.iter().chain(&self.sign_in_network) {
+            rule.parse::<NetRule>().map_err(|why| Error::failed(format_args!("{rule:?}: {why}")))?;
+        }
+        Ok(self)
+    }
+
+    /// The path from the home folder of a file that the table names.
+    pub fn path(&self, name: &str) -> PathBuf {
+        name.strip_prefix("~/").map_or_else(|| self.folder.join(name), |path| Path::new(path).into())
+    }
+
+    /// The files and folders that go into a box, as the table names them.
+    fn carried(&self) -> impl Iterator<Item = &String> {
+        self.config.iter().chain(&self.instructions).chain(&self.setup)
+    }
+
+    /// Whether the user's variable of this name is meant for the agent.
+    pub fn reads_variable(&self, name: &str) -> bool {
+        self.pass_env.iter().any(|pattern| wildmatch::WildMatch::new(pattern).matches(name))
+            || self.providers.iter().flat_map(|provider| &provider.keys).any(|key| key == name)
+    }
+
+    /// The files and folders that `download` brings back: those that go into a box and lie in the agent's folder.
+    pub fn downloaded(&self) -> impl Iterator<Item = &String> {
+        self.carried().filter(|name| !name.starts_with("~/") && !name.contains('*'))
+    }
+
+    /// Whether these arguments make it do one task and exit, even on a terminal.
+    pub fn is_headless_with(&self, arguments: &[OsBytes]) -> bool {
+        mentions(arguments, &self.headless)
+    }
+}

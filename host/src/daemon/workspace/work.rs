@@ -1,0 +1,155 @@
+//! What a box has done to its checkout: counted for `ls`, and fetched whole for `diff` and `merge`.
+
+use std::io;
+use std::path::Path;
+use std::time::Duration;
+
+use boxlink::{BoxInfo, Error, Result, Work};
+use boxlink_protocol::message::exec::Exec;
+use boxlink_protocol::os::OsBytes;
+
+use super::git::{Git, feed};
+use super::{Ready, landing, ready};
+use crate::daemon::boxes::Managed;
+use crate::daemon::exec::capture;
+
+/// How long `ls` waits for one box's `git status`.
+const STATUS_PATIENCE: Duration = Duration::from_secs(3);
+
+/// The user's uncommitted work is told from the box's only up to these sizes.
+const MAX_CARRIED_FILES: usize = 2000;
+const MAX_CARRIED_SIZE: u64 = 4 << 20;
+
+/// The mirror's ref for the last snapshot.
+const SNAPSHOT_REF: &str = "refs/boxlink/work";
+
+const NOBODY: [&str; 4] = ["-c", "user.name=boxlink", "-c", "user.email=boxlink@localhost"];
+
+/// Prints a commit, on top of `HEAD`, of all that git would take. The box's index and refs stay as they are.
+const SNAPSHOT: &str = r#"set -e
+git() { command git -c safe.directory='*' -c user.name=boxlink -c user.email=boxlink@localhost "$@"; }
+index=$(git rev-parse --git-path index); export GIT_INDEX_FILE="$index.boxlink-$$"; trap 'rm -f "$GIT_INDEX_FILE"' EXIT
+[ ! -f "$index" ] || cp -p "$index" "$GIT_INDEX_FILE"
+git add --all --ignore-errors || :
+head=$(git rev-parse --quiet --verify HEAD) || :
+git commit-tree --no-gpg-sign ${head:+-p "$head"} -m 'Uncommitted work' "$(git write-tree)""#;
+
+fn is_id(text: &str) -> bool {
+    [40, 64].contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
+/// A commit, kept in the mirror, of the uncommitted work that a new box is given. `untracked` are the files that go in.
+pub fn record_carried(
+    project: &Git,
+    mirror: &Path,
+    untracked: impl Iterator<Item = OsBytes>,
+) -> io::Result<Option<String>> {
+    let changed =
+        project.bytes(&["diff", "--name-only", "-z", "--no-renames", "--ignore-submodules", "HEAD", "--"])?;
+    let changed =
+        changed.split(|&byte| byte == 0).filter(|path| !path.is_empty()).map(|path| OsBytes(path.into()));
+    let is_small = |path: &OsBytes| {
+        !project
+            .folder()
+            .join(path.as_path())
+            .symlink_metadata()
+            .is_ok_and(|meta| meta.len() > MAX_CARRIED_SIZE)
+    };
+    let paths: Vec<_> = changed.chain(untracked).take(MAX_CARRIED_FILES).filter(is_small).collect();
+    if paths.is_empty() {
+        return Ok(None);
+    }
+    let index = mirror.join("carried-index");
+    let git = |words: &[&str], input: &[u8]| {
+        let mut command = project.command(&[&NOBODY[..], &["-c", "core.splitIndex=false"], words].concat());
+        command.env("GIT_INDEX_FILE", &index).env("GIT_OBJECT_DIRECTORY", mirror.join("objects"));
+        feed(command, input, &[0]).map(|said| String::from_utf8_lossy(&said).trim().to_owned())
+    };
+    git(&["read-tree", "HEAD"], b"")?;
+    git(
+        &["update-index", "--add", "--remove", "--replace", "-z", "--stdin"],
+        &paths.iter().flat_map(|path| [&path.0[..], b"\0"].concat()).collect::<Vec<_>>(),
+    )?;
+    let tree = git(&["write-tree"], b"")?;
+    std::fs::remove_file(&index)?;
+    git(&["commit-tree", "--no-gpg-sign", "-p", "HEAD", "-m", "The user's uncommitted work", &tree], b"")
+        .map(Some)
+}
+
+/// Fills in the commits and changes, as far as they can be had without starting the box.
+pub async fn count(sandbox: &Managed, info: &mut BoxInfo) -> Option<()> {
+    let workspace = ready(sandbox).ok()?;
+    let status = async {
+        let words = [
+            "--no-optional-locks",
+            "status",
+            "--porcelain=v2",
+            "--branch",
+            "--no-ahead-behind",
+            "--untracked-files=all",
+        ];
+        let exec = Exec { timeout: Some(STATUS_PATIENCE), ..workspace.git_in_box(sandbox, &words) };
+        tokio::time::timeout(STATUS_PATIENCE, capture(&sandbox.link.current()?.0, exec)).await.ok()?.ok()
+    };
+    let (status, ours) = tokio::join!(status, workspace.host_head(sandbox));
+    let status = status.as_deref().map(String::from_utf8_lossy);
+    info.changes = status.as_ref().map(|status| status.lines().filter(|line| !line.starts_with('#')).count());
+    let head =
+        status.as_ref().and_then(|status| status.lines().find_map(|line| line.strip_prefix("# branch.oid ")));
+    let tips = [
+        head.filter(|head| is_id(head)).map(Into::into),
+        Some(format!("refs/heads/{}", workspace.checkout.branch)),
+    ];
+    let ours = ours.ok()??;
+    // A commit of a moment ago may not have landed yet.
+    let counted = move || {
+        let mut ranges = tips.iter().flatten().map(|tip: &String| format!("{tip}...{ours}"));
+        Ok(ranges
+            .find_map(|range| workspace.mirror.maybe(&["rev-list", "--left-right", "--count", &range, "--"])))
+    };
+    let counted = sandbox.share.job(counted).await.ok()??;
+    let (ahead, behind) = counted.split_once('\t')?;
+    (info.ahead, info.behind) = (ahead.parse().ok(), behind.parse().ok());
+    Some(())
+}
+
+/// Brings all of the box's work into the mirror. Only the host's own records say where it began.
+pub async fn fetch(sandbox: &Managed) -> Result<Work> {
+    let (workspace, session) = (ready(sandbox)?, sandbox.session().await?);
+    let script =
+        Exec { argv: ["sh", "-c", SNAPSHOT].map(Into::into).into(), ..workspace.git_in_box(sandbox, &[]) };
+    let snapshot = String::from_utf8_lossy(&capture(&session, script).await?).trim().to_owned();
+    if !is_id(&snapshot) {
+        return Err(Error::failed("the box named no commit for its work"));
+    }
+    landing::fetch(sandbox, &session).await?;
+    landing::fetch_commit(sandbox, &session, &snapshot, SNAPSHOT_REF).await?;
+    let ours = workspace.host_head(sandbox).await?;
+    let stored = sandbox.record().workspace.clone();
+    let (offered, carried) = stored.map(|stored| (stored.offered, stored.carried)).unwrap_or_default();
+    let describe = move || {
+        let Ready { mirror, project, checkout, base, .. } = &workspace;
+        let head = mirror.commit(&format!("{snapshot}^"))?;
+        // What the box has merged of the user's or of the origin's is not its work.
+        let upstream = checkout
+            .origin
+            .as_ref()
+            .and_then(|origin| Some(format!("refs/remotes/{}/{}", origin.name, origin.base.as_ref()?)));
+        let given = [base.clone().or(ours), offered, upstream.and_then(|name| project.commit(&name).ok()?)];
+        let words = ["merge-base", &snapshot].into_iter().chain(given.iter().flatten().map(String::as_str));
+        let fork = mirror.maybe(&words.collect::<Vec<_>>());
+        let with_carried = fork.as_ref().zip(carried).and_then(|(fork, carried)| {
+            let is_on_top = mirror.commit(&format!("{carried}^")).ok()?.as_ref() == Some(fork);
+            if is_on_top {
+                Some(carried)
+            } else {
+                mirror.maybe(&["merge-tree", "--write-tree", fork, &carried])
+            }
+        });
+        let began = with_carried
+            .or(fork)
+            .map_or_else(|| mirror.text(&["hash-object", "-t", "tree", "/dev/null"]), Ok)?;
+        io::Result::Ok(Work { began, head, snapshot })
+    };
+    sandbox.share.job(move || describe().map_err(Error::failed)).await
+}
