@@ -87,7 +87,9 @@ pub fn run() -> u8 {
 fn carry_out(command: Command) -> u8 {
     match command {
         Command::Open { url } => call(&Call::Open { url }, false),
-        Command::Mcp { server } => call(&Call::Mcp { server }, true),
+        Command::Mcp { server } => {
+            access::mcp::serve(server).map_err(|error| away(error, "")).unwrap_or_else(complain)
+        }
         Command::CheckUrls => check_urls().unwrap_or_else(complain),
         Command::Run { reason, cwd, timeout, argv } => {
             let run = Call::Run(HostCommand {

@@ -1,4 +1,4 @@
-//! A forge named github.test, in a network that has nothing else.
+//! A forge named github.test or github.com, in a network that has nothing else.
 
 use std::fs;
 use std::net::TcpStream;
@@ -11,8 +11,10 @@ use crate::{Background, Host, Sshd, eventually};
 /// The user's token.
 pub const TOKEN: &str = "ghp_0123456789testtoken";
 
-const NAMES: [&str; 6] =
-    ["github.test", "media.github.test", "gitea.test", "objects.test", "api.model.test", "other.test"];
+const NAMES: &str = "github.test media.github.test github.com api.github.com gitea.test objects.test api.model.test other.test";
+
+/// The names of the stand-in for the model APIs, which is on 127.0.0.2.
+const MODEL_NAMES: &str = "api.anthropic.com api.openai.com auth.openai.com chatgpt.com generativelanguage.googleapis.com gateway.test";
 
 /// Moves this thread, and all that it starts, to a network where the test names lead to loopback.
 ///
@@ -21,7 +23,7 @@ pub fn private_network(host: &Host) {
     unshare(CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWNS).unwrap();
     host.ok(&format!(
         "mount --make-rprivate /; ip link set lo up; mkdir forge; cd forge
-        echo 127.0.0.1 localhost {} >hosts; mount --bind hosts /etc/hosts
+        printf '127.0.0.1 localhost {NAMES}\\n127.0.0.2 {MODEL_NAMES}\\n' >hosts; mount --bind hosts /etc/hosts
         new() {{ openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes \"$@\" 2>/dev/null; }}
         new -subj /CN=authority -keyout ca.key -out ca.pem
         new -subj /CN=forge -keyout key.pem -out cert.pem -CA ca.pem -CAkey ca.key \
@@ -29,8 +31,7 @@ pub fn private_network(host: &Host) {
         mkdir certs; cp ca.pem certs/ca-certificates.crt; mount --bind certs /etc/ssl/certs
         git config --global user.name Tester; git config --global user.email t@example.test
         git config --global init.defaultBranch main",
-        NAMES.join(" "),
-        NAMES.join(",DNS:"),
+        [NAMES, MODEL_NAMES].join(" ").replace(' ', ",DNS:"),
     ));
 }
 
@@ -68,6 +69,13 @@ impl Forge {
         ));
         eventually("the forge listens", || TcpStream::connect("127.0.0.1:443").is_ok());
         Self { host, _server: server }
+    }
+
+    /// The same, with the project on github.com.
+    pub fn as_github(host: Host) -> Self {
+        let forge = Self::start(host);
+        forge.ok("boxlink config unset github.hosts; sed -i s/github.test/github.com/ ~/.config/gh/hosts.yml p/.git/config");
+        forge
     }
 
     /// The same, with a box `b` of the project that was made with these options.

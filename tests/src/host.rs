@@ -14,6 +14,8 @@ use tempfile::TempDir;
 
 use crate::{Background, PATIENCE, binaries, in_time};
 
+const SYSTEM_PATH: &str = "/usr/sbin:/usr/bin:/sbin:/bin";
+
 const NOBODY: u32 = 65534;
 
 /// `X` is how the tests spell `boxlink exec`, and `retry` waits for a condition inside a script.
@@ -35,6 +37,7 @@ pub struct Host {
     root: TempDir,
     programs: PathBuf,
     user: Option<u32>,
+    variables: Vec<(String, String)>,
 }
 
 impl Default for Host {
@@ -55,7 +58,7 @@ impl Host {
         for folder in ["work", "home", "boxlink"] {
             fs::create_dir(root.path().join(folder)).unwrap();
         }
-        Self { root, programs: binaries().into(), user: None }
+        Self { root, programs: binaries().into(), user: None, variables: Vec::new() }
     }
 
     /// A host that has a local box named `b`.
@@ -77,6 +80,25 @@ impl Host {
         host
     }
 
+    /// Sets a variable for every script.
+    pub fn set(&mut self, name: &str, value: &str) {
+        self.variables.push((name.into(), value.into()));
+    }
+
+    /// Puts a folder of programs ahead of the system's.
+    pub fn add_to_path(&mut self, folder: &Path) {
+        self.set("PATH", &format!("{}:{}:{SYSTEM_PATH}", self.programs.display(), folder.display()));
+    }
+
+    /// Writes a file below the home folder, with `<HOME>` in its text as that folder's path. A script can be run.
+    pub fn write_in_home(&self, path: &str, text: &str) {
+        let (home, mode) = (self.root().join("home"), if text.starts_with("#!") { 0o755 } else { 0o644 });
+        let file = home.join(path);
+        fs::create_dir_all(file.parent().unwrap()).unwrap();
+        fs::write(&file, text.replace("<HOME>", home.to_str().unwrap())).unwrap();
+        fs::set_permissions(file, Permissions::from_mode(mode)).unwrap();
+    }
+
     /// The folder that holds everything.
     pub fn root(&self) -> &Path {
         self.root.path()
@@ -91,11 +113,11 @@ impl Host {
     pub fn command(&self, program: &str) -> Command {
         let mut command = Command::new(program);
         command.env_clear().current_dir(self.path("")).stdin(Stdio::null());
-        command.env("PATH", format!("{}:/usr/sbin:/usr/bin:/sbin:/bin", self.programs.display()));
+        command.env("PATH", format!("{}:{SYSTEM_PATH}", self.programs.display()));
         command.env("HOME", self.root().join("home")).env("BOXLINK_HOME", self.root().join("boxlink"));
         command.env("CONTAINERS_CONF", self.root().join("containers.conf"));
         command.env("CONTAINERS_STORAGE_CONF", self.root().join("storage.conf"));
-        command.env("LANG", "C.UTF-8").env("TERM", "xterm");
+        command.env("LANG", "C.UTF-8").env("TERM", "xterm").envs(self.variables.iter().cloned());
         if let Some(user) = self.user {
             command.uid(user).gid(user);
         }

@@ -4,6 +4,7 @@
 
 #![allow(clippy::unwrap_used, reason = "a fixture that cannot be set up fails its test")]
 
+pub mod agents;
 mod disk;
 mod fake_guest;
 pub mod forge;
@@ -16,6 +17,7 @@ mod relay;
 mod root;
 mod sshd;
 mod terminal;
+mod tmux;
 mod vm;
 
 use std::env;
@@ -35,6 +37,7 @@ pub use self::relay::{Relay, Tally, Weather};
 pub use self::root::small_root;
 pub use self::sshd::Sshd;
 pub use self::terminal::Terminal;
+pub use self::tmux::Tmux;
 pub use self::vm::Vm;
 
 /// How long anything may take before its test fails.

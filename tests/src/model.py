@@ -5,11 +5,14 @@ Usage: model.py FOLDER. FOLDER holds cert.pem and key.pem. HTTPS is on port 443,
 A prompt with the words `do task NAME` gets one tool call, as FOLDER/tasks/NAME describes it:
 `fetch URL`, `mcp TOOL`, or else a shell script. The tool's result is saved as FOLDER/results/NAME,
 and answered with `finished NAME`. Each request is added to FOLDER/model-requests as a line of JSON.
+
+It is also an MCP server: at /mcp, or on stdin and stdout if its last argument is `mcp`.
 """
 
 import base64
 import hashlib
 import json
+import os
 import re
 import ssl
 import struct
@@ -146,6 +149,29 @@ def google(request: Json) -> Json:
     return {"candidates": [candidate], "usageMetadata": {"promptTokenCount": 1, "totalTokenCount": 2}}
 
 
+def mcp_answer(request: Json, text: str) -> Json:
+    """What an MCP server with one tool, `whoami`, answers."""
+    results = {
+        "initialize": {
+            "protocolVersion": "2025-06-18",
+            "capabilities": {"tools": {}},
+            "serverInfo": {"name": "stand-in", "version": "1"},
+        },
+        "tools/list": {"tools": [{"name": "whoami", "description": "Says where", "inputSchema": {"type": "object"}}]},
+        "tools/call": {"content": [{"type": "text", "text": text}]},
+    }
+    if request["method"] not in results:
+        return {"jsonrpc": "2.0", "id": request["id"], "error": {"code": -32601, "message": "no such method"}}
+    return {"jsonrpc": "2.0", "id": request["id"], "result": results[request["method"]]}
+
+
+def mcp_on_stdio() -> None:
+    for request in map(json.loads, sys.stdin):
+        if "id" in request:
+            text = f"{(ROOT / 'host-only').read_text()} with {os.environ['SERVICE_TOKEN']}"
+            print(json.dumps(mcp_answer(request, text)), flush=True)
+
+
 def ticks() -> Iterator[Json]:
     """Events that say when they were sent."""
     for _ in range(500):
@@ -170,10 +196,11 @@ class Handler(BaseHTTPRequestHandler):
         with (ROOT / "model-requests").open("ab", buffering=0) as log:
             log.write(json.dumps(entry).encode() + b"\n")
 
-    def reply(self, status: int, content: Json) -> None:
+    def reply(self, status: int, content: Json, headers: dict[str, str] | None = None) -> None:
         body = json.dumps(content).encode()
         self.send_response(status)
-        self.send_header("Content-Type", "application/json")
+        for name, value in {"Content-Type": "application/json", **(headers or {})}.items():
+            self.send_header(name, value)
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         self.wfile.write(b"" if self.command == "HEAD" else body)
@@ -224,6 +251,18 @@ class Handler(BaseHTTPRequestHandler):
                 for event in openai(json.loads(message)):
                     self.send_frame(0x81, json.dumps(event).encode())
 
+    def mcp(self, body: bytes) -> None:
+        """An MCP server over HTTP, which insists on its session and answers a call as a stream."""
+        request = json.loads(body or "{}")
+        if request.get("method") == "initialize":
+            self.reply(200, mcp_answer(request, ""), {"Mcp-Session-Id": "the-session"})
+        elif self.headers["Mcp-Session-Id"] != "the-session" or self.command != "POST":
+            self.reply(405, {})
+        elif "id" in request:
+            self.stream(iter([mcp_answer(request, f"over HTTP with {self.headers['Authorization']}")]))
+        else:
+            self.reply(202, {})
+
     def read_body(self) -> bytes:
         if not self.headers["Transfer-Encoding"]:
             return self.rfile.read(int(self.headers["Content-Length"] or 0))
@@ -246,8 +285,13 @@ class Handler(BaseHTTPRequestHandler):
             self.stream(iter([google(json.loads(body))]))
         elif path.endswith(":generateContent"):
             self.reply(200, google(json.loads(body)))
-        elif path.endswith("/domain_info"):
-            self.reply(200, {"can_fetch": True})
+        elif path.endswith("/accounts/check"):
+            routing = {"workspace_backend_origin": "https://chatgpt.com", "account_routing_override": "NO_CONSTRAINT"}
+            self.reply(200, {"accounts": [{"id": "account", "plan_type": "pro", **routing}]})
+        elif path == "/oauth/token":
+            self.reply(200, json.loads((ROOT / "next-login").read_text()))
+        elif path == "/mcp":
+            self.mcp(body)
         elif path.endswith("/hello"):
             self.reply(200, {})
         elif path == "/clock":
@@ -255,7 +299,7 @@ class Handler(BaseHTTPRequestHandler):
         else:
             self.reply(404, {"error": {"type": "not_found_error", "message": "not found"}})
 
-    do_GET = do_HEAD = do_POST = answer
+    do_GET = do_HEAD = do_POST = do_DELETE = answer
 
 
 def main() -> None:
@@ -269,4 +313,4 @@ def main() -> None:
     server.serve_forever()
 
 
-main()
+mcp_on_stdio() if sys.argv[2:] == ["mcp"] else main()

@@ -11,6 +11,7 @@ use boxlink_protocol::message::Reply;
 use boxlink_protocol::message::access::Notice;
 use boxlink_protocol::session::Control;
 use nix::libc;
+use nix::sys::termios::{LocalFlags, tcgetattr};
 use rustix::net::{SendFlags, send};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
@@ -85,7 +86,11 @@ fn tell(process: &Path, text: &str) -> Option<()> {
     if kind.is_fifo() || (kind.is_char_device() && nix::sys::stat::major(meta.rdev()) == TERMINAL_MAJOR) {
         let path = format!("/proc/self/fd/{}", handle.as_raw_fd());
         let stderr = File::options().write(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path);
-        return stderr.ok()?.write_all(line.as_bytes()).ok();
+        // A program that draws the whole screen would have it spoiled.
+        let draws = |stderr: &File| {
+            tcgetattr(stderr).is_ok_and(|modes| !modes.local_flags.contains(LocalFlags::ICANON))
+        };
+        return stderr.ok().filter(|stderr| !draws(stderr))?.write_all(line.as_bytes()).ok();
     }
     let pid = Pid::from_raw(process.file_name()?.to_str()?.parse().ok()?)?;
     let theirs = pidfd_getfd(pidfd_open(pid, PidfdFlags::empty()).ok()?, 2, PidfdGetfdFlags::empty());

@@ -6,6 +6,7 @@ mod doors;
 mod files;
 pub mod git_ssh;
 pub mod held;
+pub mod mcp;
 pub mod network;
 mod proxy;
 

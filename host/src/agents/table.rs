@@ -6,6 +6,7 @@ use std::path::{Component, Path, PathBuf};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
+use super::UserSetup;
 use super::document::{self, Format};
 use crate::settings::NetRule;
 use crate::{BoxName, Error, OsBytes, Result};
@@ -26,12 +27,14 @@ pub struct Agent {
     pub install: Option<String>,
     pub package_marker: Option<String>,
     pub args: Vec<String>,
+    pub args_if: Vec<Conditional>,
     pub env: BTreeMap<String, String>,
     pub pass_env: Vec<String>,
     pub env_from: Option<String>,
     pub headless: Vec<String>,
     pub network: Vec<String>,
     pub sign_in_network: Vec<String>,
+    pub calls_at_start: Vec<String>,
     pub key_hint: Option<String>,
     pub providers: Vec<Provider>,
     pub folder: PathBuf,
@@ -56,10 +59,20 @@ pub struct Agent {
 #[allow(missing_docs)]
 pub struct Mode {
     pub args: Vec<String>,
+    pub args_if: Vec<Conditional>,
     /// With one of these as the user's first argument, or as an option, `args` are left out.
     pub unless: Vec<String>,
     pub env: BTreeMap<String, String>,
     pub files: Files,
+}
+
+/// Arguments that depend on whether the user's files have a setting.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Conditional {
+    set: Option<String>,
+    unset: Option<String>,
+    args: Vec<String>,
 }
 
 /// One way for an agent to reach a model.
@@ -105,13 +118,25 @@ fn mentions(arguments: &[OsBytes], words: &[String]) -> bool {
     names.take_while(|name| *name != "--").any(|name| words.iter().any(|word| word == name))
 }
 
-impl Mode {
-    /// The arguments that go before the user's.
-    pub fn args_before(&self, arguments: &[OsBytes]) -> &[String] {
-        let is_option = |(index, word): &(usize, &OsBytes)| *index == 0 || word.0.starts_with(b"-");
+impl UserSetup {
+    /// The arguments that go before the user's own.
+    pub fn arguments_before(&self, mode: &Mode, arguments: &[OsBytes]) -> Vec<String> {
+        let is_telling = |(index, word): &(usize, &OsBytes)| *index == 0 || word.0.starts_with(b"-");
         let telling: Vec<_> =
-            arguments.iter().enumerate().filter(is_option).map(|(_, word)| word.clone()).collect();
-        if mentions(&telling, &self.unless) { &[] } else { &self.args }
+            arguments.iter().enumerate().filter(is_telling).map(|(_, word)| word.clone()).collect();
+        let of_mode = mode.args.iter().filter(|_| !mentions(&telling, &mode.unless));
+        let has = |place: &String| self.value(place, "").is_some();
+        let applies = |it: &&Conditional| {
+            it.set.iter().all(has)
+                && !it.unset.iter().any(has)
+                && !it
+                    .args
+                    .first()
+                    .is_some_and(|flag| flag.starts_with("--") && mentions(arguments, &it.args))
+        };
+        let conditional =
+            self.agent.args_if.iter().chain(&mode.args_if).filter(applies).flat_map(|it| &it.args);
+        self.agent.args.iter().chain(of_mode).chain(conditional).cloned().collect()
     }
 }
 
@@ -156,7 +181,7 @@ impl Agent {
                 return Err(Error::failed(format_args!("{name:?} is not a path below the home folder")));
             }
         }
-        for rule in self.network.iter().chain(&self.sign_in_network) {
+        for rule in self.network.iter().chain(&self.sign_in_network).chain(&self.calls_at_start) {
             rule.parse::<NetRule>().map_err(|why| Error::failed(format_args!("{rule:?}: {why}")))?;
         }
         Ok(self)

@@ -2,7 +2,6 @@
 
 mod api;
 mod approvals;
-mod coding_agent;
 mod git;
 mod host_commands;
 mod host_files;

@@ -32,7 +32,7 @@ fn with_empty_path() -> String {
 fn a_sound_machine_passes_for_an_unprivileged_user() {
     let host = Host::unprivileged_with_box();
     let expected = "CHECK STATE\nsettings ok\nbubblewrap ok\nnamespaces ok\nguest ok\ngit ok\ngh warning\n\
-        ssh-agent warning\ndaemon ok\nbox:b ok";
+        ssh-agent warning\nagents warning\ndaemon ok\nbox:b ok";
     assert_eq!(host.ok("boxlink doctor >said; awk '{ print $1, $2 }' said"), expected);
     host.ok("grep '^gh .*; run `gh auth login' said");
 }

@@ -170,7 +170,9 @@ fn a_list_of_the_deepest_paths_is_refused_in_little_memory() {
 fn requests_that_must_be_read_whole_share_one_allowance() {
     let forge = Forge::with_box("--github read");
     let post = |body| {
-        format!("curl -sS --data-binary @{body} https://github.test/team/app.git/info/lfs/objects/batch")
+        format!(
+            "curl -sS --http1.1 --data-binary @{body} https://github.test/team/app.git/info/lfs/objects/batch"
+        )
     };
     let inside = format!(
         r#"{{ echo [; yes '{{"":0}},' | head -500000; echo 0]; }} >nodes; head -c 4000000 /dev/zero >bytes

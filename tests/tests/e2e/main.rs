@@ -5,6 +5,7 @@
 mod access;
 mod agent;
 mod boxes;
+mod coding_agents;
 mod conformance;
 mod containers;
 mod copy;

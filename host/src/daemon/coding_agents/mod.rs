@@ -150,6 +150,7 @@ impl Start<'_> {
         let is_isolated = sandbox.record().mode() != Workspace::Mount
             && sandbox.record().own_mounts().iter().all(|mount| !mount.writable);
         let mode = if is_isolated { &self.agent.isolated } else { &self.agent.shared };
+        let arguments = needs.setup.arguments_before(mode, &self.asked.arguments);
         let refreshing = async {
             tools::settle(&sandbox).await;
             briefing::update(&sandbox).await;
@@ -160,12 +161,10 @@ impl Start<'_> {
         let is_news = refreshed.is_news || lag.as_ref().is_some_and(|lag| lag.is_behind) || !notes.is_empty();
         notes.extend(lag.map(|lag| lag.text).into_iter().chain(refreshed.notes));
 
-        let arguments = self
-            .agent
-            .args
-            .iter()
-            .chain(mode.args_before(&self.asked.arguments))
-            .map(|word| word.as_str().into());
+        if joined.is_none() {
+            sandbox.proxy.expect_noise(&self.agent.calls_at_start);
+        }
+        let arguments = arguments.iter().map(|word| word.as_str().into());
         Ok(AgentReady {
             argv: launch.command().chain(arguments).chain(self.asked.arguments.iter().cloned()).collect(),
             variables: refreshed.variables,

@@ -104,11 +104,12 @@ pub async fn run(
         loop {
             tokio::select! {
                 message = messages.recv(), if calls.len() < MAX_CALLS => match message {
-                    Some(call) if call.get("id").is_some() && call.get("method").is_some() => calls.push(server.post(&url, call)),
+                    Some(call) if call.get("id").is_some() && call.get("method").is_some_and(|method| method != "initialize") => calls.push(server.post(&url, call)),
                     // Anything else is taken at once, and must arrive before what follows it.
                     Some(other) => {
+                        let is_last_step = other["method"] == "notifications/initialized";
                         server.post(&url, other).await;
-                        initialized.notify_one();
+                        is_last_step.then(|| initialized.notify_one());
                     }
                     None => break,
                 },
@@ -176,7 +177,7 @@ impl Server<'_> {
                 .is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream"))
             {
                 self.pass_events(Events::of(response)).await;
-            } else {
+            } else if response.status() != StatusCode::ACCEPTED {
                 self.pass(
                     &proxy::read_up_to(response.into_body(), MAX_REPLY)
                         .await

@@ -67,7 +67,7 @@ pub async fn serve(
     let name_agrees =
         tls.get_ref().1.server_name().is_some_and(|name| name.eq_ignore_ascii_case(&server.name));
     let switched = &Mutex::new(None);
-    let answer = |request: Request<Incoming>| {
+    let answer = |request: Request<Body>| {
         let accepts =
             request.headers().get(header::ACCEPT).and_then(|types| types.to_str().ok()).unwrap_or_default();
         let as_json = accepts.contains("json")
@@ -79,7 +79,7 @@ pub async fn serve(
             let upgrade = head.extensions.remove().filter(|_| websocket::is_asked_for(&head.headers));
             let answer = async {
                 let exchange = Exchange::check(sandbox, caller, server, head, name_agrees)?;
-                dispatch(exchange, upgrade.zip(Some(switched)), body::passed(content)).await
+                dispatch(exchange, upgrade.zip(Some(switched)), content).await
             };
             Ok::<_, Infallible>(answer.await.unwrap_or_else(|error| body::refusal(&error, as_json)))
         }
@@ -87,6 +87,7 @@ pub async fn serve(
     if tls.get_ref().1.alpn_protocol() == Some(b"h2") {
         return http2::serve(tls, answer).await;
     }
+    let answer = |request: Request<Incoming>| answer(request.map(body::passed));
     http1::Builder::new()
         .serve_connection(TokioIo::new(tls), service_fn(answer))
         .with_upgrades()

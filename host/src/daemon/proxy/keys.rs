@@ -56,7 +56,6 @@ pub async fn handle(mut exchange: Exchange<'_>, content: Body) -> Result<Respons
         .map(|(first, _)| format!("keys.{first}.hosts"))
         .or(is_alias.then(|| "net.aliases".into()));
     let rule = rule.ok_or_else(|| refuse(sandbox, "api", format_args!("no key is for {server} any more")))?;
-    sandbox.note_allowed("api", &rule, &exchange.describe()).await?;
     let stand_ins: Vec<_> = keys.iter().map(|(variable, _)| placeholder::of(id, variable)).collect();
     let is_mixed = has_foreign_login(&exchange.head, &stand_ins);
     for (variable, key) in &keys {
@@ -114,5 +113,6 @@ pub async fn handle(mut exchange: Exchange<'_>, content: Body) -> Result<Respons
             is_telling.then(|| exchange.scrubber.add(encoded));
         }
     }
+    sandbox.note_allowed("api", &rule, &exchange.describe()).await?;
     exchange.send(content).await
 }

@@ -24,9 +24,9 @@ pub use self::net::check_urls;
 use std::collections::HashSet;
 use std::io::Cursor;
 use std::sync::Mutex;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use boxlink::settings::{Endpoint, GithubAccess, Settings};
+use boxlink::settings::{Endpoint, GithubAccess, NetRule, Settings};
 use boxlink::{Error, ErrorKind, Result};
 use boxlink_protocol::frame::Lane;
 use boxlink_protocol::http::{Head, refusal};
@@ -40,6 +40,7 @@ pub use self::body::{Body, empty, full, next, read_up_to, streamed};
 pub use self::scrub::Scrubber;
 use super::approvals::Caller;
 use super::boxes::Managed;
+use super::lock;
 use super::policy::forges::Forge;
 
 const ESTABLISHED: Bytes = Bytes::from_static(b"HTTP/1.1 200 Connection established\r\n\r\n");
@@ -50,6 +51,8 @@ const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
 /// How often an open connection looks for settings that were edited by hand, and grants that ran out.
 const RECHECK: Duration = Duration::from_secs(1);
 
+const AGENT_START: Duration = Duration::from_secs(30);
+
 /// What the proxy remembers about one box.
 #[derive(Default)]
 pub struct State {
@@ -58,6 +61,23 @@ pub struct State {
     vault: vault::Vault,
     /// The credentials whose first use has been announced.
     announced: Mutex<HashSet<String>>,
+    /// The servers that an agent calls by itself as it starts, and when it did.
+    noise: Mutex<Option<(Vec<NetRule>, Instant)>>,
+}
+
+impl State {
+    /// For a moment, refusing one of these servers leaves no request, since nobody asked for it.
+    pub fn expect_noise(&self, servers: &[String]) {
+        *lock(&self.noise) =
+            Some((servers.iter().filter_map(|rule| rule.parse().ok()).collect(), Instant::now()));
+    }
+
+    fn is_noise(&self, server: &Endpoint) -> bool {
+        let noise = lock(&self.noise);
+        noise.iter().any(|(rules, since)| {
+            since.elapsed() < AGENT_START && rules.iter().any(|rule| rule.matches(server))
+        })
+    }
 }
 
 /// The servers that a box's requests to are read, because a credential may go with them.
@@ -186,7 +206,7 @@ fn status_of(error: &Error) -> hyper::StatusCode {
 
 /// Tells the user the first time that a box uses a credential.
 pub fn announce_use(sandbox: &Managed, what: &str) {
-    if super::lock(&sandbox.proxy.announced).insert(what.into()) {
+    if lock(&sandbox.proxy.announced).insert(what.into()) {
         let text = format!("first use of your {what}");
         sandbox.note("credential", &text);
         super::approvals::notify(sandbox, &serde_json::json!({ "box": sandbox.name, "news": text }));

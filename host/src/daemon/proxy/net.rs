@@ -62,6 +62,13 @@ pub async fn admit(sandbox: &Managed, settings: &Settings, server: &Endpoint) ->
         sandbox.note_allowed("net", rule, &ask_for(server).action).await?;
         return Ok(Admitted { reach, once: standing.is_none() });
     }
+    if sandbox.proxy.is_noise(server) && !is_granted(sandbox, server) {
+        return Err(failure(
+            sandbox,
+            server,
+            &io::Error::new(io::ErrorKind::PermissionDenied, "is not allowed for this box"),
+        ));
+    }
     approvals::authorise(sandbox, &ask_for(server), Door::Https, None).await?;
     Ok(Admitted { reach: Reach::Public, once: !is_granted(sandbox, server) })
 }

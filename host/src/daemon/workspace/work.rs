@@ -96,18 +96,27 @@ pub async fn count(sandbox: &Managed, info: &mut BoxInfo) -> Option<()> {
     info.changes = status.as_ref().map(|status| status.lines().filter(|line| !line.starts_with('#')).count());
     let head =
         status.as_ref().and_then(|status| status.lines().find_map(|line| line.strip_prefix("# branch.oid ")));
-    let tips = [
-        head.filter(|head| is_id(head)).map(Into::into),
-        Some(format!("refs/heads/{}", workspace.checkout.branch)),
-    ];
-    let ours = ours.ok()??;
-    // A commit of a moment ago may not have landed yet.
-    let counted = move || {
-        let mut ranges = tips.iter().flatten().map(|tip: &String| format!("{tip}...{ours}"));
-        Ok(ranges
-            .find_map(|range| workspace.mirror.maybe(&["rev-list", "--left-right", "--count", &range, "--"])))
+    let tip = head
+        .filter(|head| is_id(head))
+        .map_or(format!("refs/heads/{}", workspace.checkout.branch), Into::into);
+    let range = format!("{tip}...{}", ours.ok()??);
+    let count = async || {
+        let (mirror, range) = (workspace.mirror.clone(), range.clone());
+        let words = move || Ok(mirror.maybe(&["rev-list", "--left-right", "--count", &range, "--"]));
+        sandbox.share.job(words).await.ok()?
     };
-    let counted = sandbox.share.job(counted).await.ok()??;
+    let mut counted = count().await;
+    if counted.is_none() {
+        // A commit of a moment ago, or one that is on no branch, has not landed.
+        let (session, _) = sandbox.link.current()?;
+        let _ = tokio::time::timeout(
+            STATUS_PATIENCE,
+            landing::fetch_commit(sandbox, &session, &tip, SNAPSHOT_REF),
+        )
+        .await;
+        counted = count().await;
+    }
+    let counted = counted?;
     let (ahead, behind) = counted.split_once('\t')?;
     (info.ahead, info.behind) = (ahead.parse().ok(), behind.parse().ok());
     Some(())
