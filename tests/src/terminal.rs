@@ -2,10 +2,11 @@
 
 use std::fs::File;
 use std::io::Write;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 
 use boxlink_protocol::descriptor::set_nonblocking;
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::pty::{Winsize, openpty};
 use nix::sys::termios::{LocalFlags, tcgetattr};
 
@@ -51,6 +52,13 @@ impl Terminal {
     /// Types.
     pub fn send(&mut self, keys: &str) {
         self.master.write_all(keys.as_bytes()).unwrap();
+    }
+
+    /// Types one key, and returns the moment that anything comes back.
+    pub fn round_trip(&mut self, key: &str) {
+        self.send(key);
+        poll(&mut [PollFd::new(self.master.as_fd(), PollFlags::POLLIN)], PollTimeout::from(10_000_u16)).unwrap();
+        assert_ne!(std::io::Read::read(&mut self.master, &mut [0; 4096]).unwrap(), 0);
     }
 
     /// Changes the window's size.

@@ -168,9 +168,7 @@ impl Agent {
         if self.program.is_empty() {
             self.program = name.into();
         }
-        if let Ok(below) = self.folder.strip_prefix("~") {
-            self.folder = below.into();
-        }
+        self.folder = self.folder.iter().skip_while(|name| *name == "~" || *name == ".").collect();
         let files = [&self.files, &self.isolated.files, &self.shared.files].into_iter();
         let files = files.chain(self.providers.iter().map(|provider| &provider.files)).flat_map(Map::keys);
         for name in self.carried().chain(&self.logins).chain(files) {

@@ -3,6 +3,7 @@
 #![allow(missing_docs, reason = "nothing here is a library")]
 #![allow(clippy::unwrap_used, reason = "a contender that fails ends the run")]
 
+mod agents;
 mod copy;
 mod exec;
 mod footprint;
@@ -77,6 +78,7 @@ fn main() {
     workspace::all(&disk);
     drop(disk);
     vm::all();
+    std::thread::spawn(agents::all).join().unwrap();
     proxy::all();
     report::write(Path::new(env!("CARGO_TARGET_TMPDIR")));
 }

@@ -24,6 +24,8 @@ enum Target<'a> {
     Ahead(f64, &'a [&'a str]),
     /// At most this many times as slow as that one.
     Within(f64, &'a str),
+    /// Less than this much slower than that one.
+    Adds(Duration, &'a str),
 }
 
 /// One kind of work. The first contender is boxlink's, and the others are given as multiples of it.
@@ -94,6 +96,11 @@ impl<'a> Race<'a> {
         self
     }
 
+    pub fn adds_under(mut self, limit: Duration, to: &'a str) -> Self {
+        self.targets.push(Target::Adds(limit, to));
+        self
+    }
+
     pub fn run(mut self) {
         if !is_wanted(&self.title) {
             return;
@@ -137,6 +144,10 @@ impl<'a> Race<'a> {
                 let (name, ratio) = best(names);
                 lead.get_or_insert((name.clone(), ratio));
                 Verdict { goal: format!("{times}x as fast as {name}"), met: ratio >= times }
+            }
+            Target::Adds(limit, name) => {
+                let theirs = ours.mul_f64(best(&[name]).1);
+                Verdict { goal: format!("adds under {limit:?} to {name}"), met: ours < theirs + limit }
             }
             Target::Within(times, name) => {
                 Verdict { goal: format!("within {times}x of {name}"), met: best(&[name]).1 * times >= 1.0 }
