@@ -54,6 +54,7 @@ pub fn settings_seeds() -> Vec<Vec<u8>> {
     owned(&[
         "format = 1\n# mine\nssh.agent = \"sign\"\n[net]\nallow = [\n  \"npm\", # why\n]\n[box.b.github]\naccess = \"read\"\n",
         "link = { keepalive = \"5s\" }\r\n[keys.KEY]\r\nhosts = [\"a.test\"]\r\nsource = \"given\"\r\n",
+        "[agents.mine]\nfolder = \".mine\"\nsetup = [\"a\"]\nproviders = [{ name = \"p\", keys = [\"K\"] }]\n",
     ])
 }
 
@@ -69,7 +70,7 @@ pub fn settings(input: &[u8]) -> bool {
         all.map(|setting| (setting.name, setting.value.items().to_vec())).collect::<Vec<_>>()
     };
     let before = others(&file);
-    file.set(Some(&name), &key, &value).and_then(|()| file.save()).unwrap();
+    file.set(Some(&name), &key, &value).and_then(|_| file.save()).unwrap();
     let file = SettingsFile::load(&home).unwrap();
     assert_eq!((file.lookup(Some(&name), &key).0, others(&file)), (value, before));
     true

@@ -57,7 +57,8 @@ impl Terminal {
     /// Types one key, and returns the moment that anything comes back.
     pub fn round_trip(&mut self, key: &str) {
         self.send(key);
-        poll(&mut [PollFd::new(self.master.as_fd(), PollFlags::POLLIN)], PollTimeout::from(10_000_u16)).unwrap();
+        poll(&mut [PollFd::new(self.master.as_fd(), PollFlags::POLLIN)], PollTimeout::from(10_000_u16))
+            .unwrap();
         assert_ne!(std::io::Read::read(&mut self.master, &mut [0; 4096]).unwrap(), 0);
     }
 

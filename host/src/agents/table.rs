@@ -40,6 +40,7 @@ pub struct Agent {
     pub folder: PathBuf,
     pub moved: BTreeMap<PathBuf, String>,
     pub instructions: Option<String>,
+    pub instructions_order: Vec<String>,
     pub config: Vec<String>,
     pub logins: Vec<String>,
     pub only: BTreeMap<String, Vec<String>>,
@@ -171,7 +172,7 @@ impl Agent {
         self.folder = self.folder.iter().skip_while(|name| *name == "~" || *name == ".").collect();
         let files = [&self.files, &self.isolated.files, &self.shared.files].into_iter();
         let files = files.chain(self.providers.iter().map(|provider| &provider.files)).flat_map(Map::keys);
-        for name in self.carried().chain(&self.logins).chain(files) {
+        for name in self.carried().chain(&self.instructions_order).chain(&self.logins).chain(files) {
             let path = self.path(name);
             if path.as_os_str().is_empty()
                 || !path.components().all(|part| matches!(part, Component::Normal(_)))

@@ -30,17 +30,27 @@ pub fn all() {
     let run = "cd p; boxlink run --agent claude --name b --github push -- --version >/dev/null 2>&1";
     let start = |title, rounds| {
         agents.ok(&format!("sleep 0.1; {run}"));
-        Race::new(&agents, title, rounds).script("in a box", run).script("the host", "claude --version >/dev/null")
+        Race::new(&agents, title, rounds)
+            .script("in a box", run)
+            .script("the host", "claude --version >/dev/null")
     };
     start(START, 21).adds_under(Duration::from_millis(100), "the host").run();
 
-    let history = format!(r#"{{"history": [{}0]}}"#, r#"{"display": "an earlier prompt", "pastedContents": {}},"#.repeat(40_000));
+    let history = format!(
+        r#"{{"history": [{}0]}}"#,
+        r#"{"display": "an earlier prompt", "pastedContents": {}},"#.repeat(40_000)
+    );
     agents.write_in_home(".claude.json", &history);
-    agents.ok(&format!("mkdir -p ~/.claude/plugins; cp -r {}/node_modules ~/.claude/plugins", rig("bench").display()));
+    agents.ok(&format!(
+        "mkdir -p ~/.claude/plugins; cp -r {}/node_modules ~/.claude/plugins",
+        rig("bench").display()
+    ));
     start(START_LARGE, 21).adds_under(Duration::from_millis(100), "the host").run();
     start(FIRST_START, 3).before("boxlink rm -f b").run();
 
-    agents.ok(&format!("rm -r ~/.claude; {run}; printf '[agents.echo]\\nprogram = \"sh\"\\n' >>../../boxlink/config.toml"));
+    agents.ok(&format!(
+        "rm -r ~/.claude; {run}; printf '[agents.echo]\\nprogram = \"sh\"\\n' >>../../boxlink/config.toml"
+    ));
     let echo = "-c 'stty raw -echo; printf ready; exec cat'";
     let [mut boxed, mut tmux, mut direct] = [
         format!("cd p; boxlink run --agent echo -- {echo}"),

@@ -57,15 +57,16 @@ async fn run_in(sandbox: &Managed, argv: impl Iterator<Item = OsBytes>) -> Resul
 
 impl Launch {
     /// An image's own copy of the agent or of its interpreter is used before the host's.
-    pub async fn prepare(sandbox: &Managed, needs: &Needs, is_idle: bool) -> Result<Self> {
+    pub async fn prepare(sandbox: &Managed, needs: &Needs, running: &[Process]) -> Result<Self> {
         let (agent, found) = (&needs.setup.agent, needs.installation.as_ref());
         let installed = (agent.name.clone(), found.ok().map(|found| found.program.path.clone()));
         let (known, is_image) = {
             let record = sandbox.record();
             (record.launch.clone(), record.is_image())
         };
+        let is_running = running.iter().any(is_agent);
         if let Some(known) =
-            known.filter(|known| known.installed == installed && known.stored == needs.stored)
+            known.filter(|known| is_running || (known.installed == installed && known.stored == needs.stored))
         {
             return Ok(known);
         }
@@ -106,7 +107,9 @@ impl Launch {
             }
         }
         if store.is_empty() && !is_image {
-            if !is_idle {
+            if is_running {
+                return Ok(launch);
+            } else if !running.is_empty() {
                 return Err(Error::failed(format_args!(
                     "box {0} was started by an earlier release; run `boxlink down {0}` once its commands may be ended",
                     sandbox.name

@@ -142,11 +142,7 @@ impl Start<'_> {
         let (sandbox, left_out) = self.registry.create(&creation, options, self.caller.clone()).await?;
         keys::lend(&sandbox, &needs, &self.asked.mcp).await?;
 
-        let known = sandbox.record().launch.clone().filter(|_| joined.is_some());
-        let launch = match known {
-            Some(launch) => launch,
-            None => Launch::prepare(&sandbox, &needs, running.is_empty()).await?,
-        };
+        let launch = Launch::prepare(&sandbox, &needs, &running).await?;
         let is_isolated = sandbox.record().mode() != Workspace::Mount
             && sandbox.record().own_mounts().iter().all(|mount| !mount.writable);
         let mode = if is_isolated { &self.agent.isolated } else { &self.agent.shared };

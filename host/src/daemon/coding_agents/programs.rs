@@ -6,6 +6,7 @@
 use std::collections::BTreeSet;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 use std::{fs, io};
 
 use boxlink::agents::installation::{Installation, Needs, Part, is_system, start_of};
@@ -16,6 +17,9 @@ use boxlink_protocol::os::about;
 use super::setup::redact;
 
 const IN_BOX: &str = "/.boxlink/programs";
+
+/// A version that no box uses stays this long, since a box that is starting may be about to.
+const KEPT_UNUSED: Duration = Duration::from_secs(3600);
 
 fn folder(home: &Home) -> io::Result<PathBuf> {
     let folder = home.state().join("programs");
@@ -89,18 +93,17 @@ pub fn store(
         // Starts of one agent take turns, so that a large one is copied once.
         let turn = fs::File::open(&folder)?;
         turn.lock()?;
-        let is_unused = |other: &String| {
-            other.starts_with(&format!("{}.", agent.name)) && *other != name && !in_use.contains(other)
-        };
-        for old in fs::read_dir(&folder)?
-            .flatten()
-            .filter_map(|entry| entry.file_name().into_string().ok())
-            .filter(is_unused)
-        {
-            fs::remove_dir_all(folder.join(old))?;
+        let staged = folder.join(format!("{}.new", agent.name));
+        for old in fs::read_dir(&folder)?.flatten() {
+            let other = old.file_name().display().to_string();
+            let is_old = old.metadata()?.modified()?.elapsed().is_ok_and(|age| age > KEPT_UNUSED);
+            if old.path() == staged
+                || (is_old && other.starts_with(&format!("{}.", agent.name)) && !in_use.contains(&other))
+            {
+                fs::remove_dir_all(old.path())?;
+            }
         }
         if !folder.join(&name).exists() {
-            let staged = folder.join(format!("{}.new", agent.name));
             paths.iter().try_for_each(|path| link_tree(path, &staged, &Path::new(IN_BOX).join(&name)))?;
             if let Some((called, part)) =
                 found.interpreter.as_ref().filter(|(called, _)| !called.contains('/'))

@@ -69,7 +69,10 @@ impl<'a> Gatherer<'a> {
             self.carry(&host, &path);
             self.follow_imports(&host, &path, 0);
         }
-        if let Some(path) = setup.agent.instructions.as_ref().map(|name| setup.agent.path(name)) {
+        let exists = |name: &&String| setup.on_host(&setup.agent.path(name)).is_file();
+        let instructions =
+            setup.agent.instructions_order.iter().find(exists).or(setup.agent.instructions.as_ref());
+        if let Some(path) = instructions.map(|name| setup.agent.path(name)) {
             let host = setup.on_host(&path);
             self.follow_imports(&host, &path, 0);
             let own = os::if_present(os::read_text(&host))
