@@ -59,8 +59,8 @@ pub const TARGETS: &[Target] = &[
     Target { name: "sftp", seeds: requests::sftp_seeds, run: requests::sftp },
     Target { name: "addresses", seeds: text::address_seeds, run: text::addresses },
     Target { name: "settings", seeds: text::settings_seeds, run: text::settings },
-    Target { name: "screen", seeds: terminal::seeds, run: terminal::screen },
-    Target { name: "keys", seeds: terminal::seeds, run: terminal::keys },
+    Target { name: "screen", seeds: terminal::output_seeds, run: terminal::screen },
+    Target { name: "keys", seeds: terminal::key_seeds, run: terminal::keys },
     Target { name: "hosts", seeds: ssh_files::known_hosts_seeds, run: ssh_files::known_hosts },
     Target { name: "sshconfig", seeds: ssh_files::config_seeds, run: ssh_files::config },
 ];

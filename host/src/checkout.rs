@@ -26,12 +26,18 @@ pub struct Checkout {
 /// All that a box has done to its checkout, as ids in its mirror.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Work {
-    /// The commit or tree that it began with, or last caught up with. Your own uncommitted work is part of that.
+    /// The commit of yours that it began at, or last caught up with.
+    pub fork: Option<String>,
+    /// The same, as a commit or a tree, with the uncommitted work of yours that it was given.
     pub began: String,
     /// The commit that it is on.
     pub head: Option<String>,
     /// A commit on top of that, of its files as they are now.
     pub snapshot: String,
+    /// Its branches with commits that neither that one nor your checkout has.
+    pub other_branches: Vec<String>,
+    /// The agent that is still at work in it.
+    pub agent: Option<String>,
 }
 
 /// A remote of the project.

@@ -165,6 +165,7 @@ pub enum Call {
 pub struct AgentReady {
     pub name: BoxName,
     pub agent: String,
+    pub resume: Vec<String>,
     pub running: Option<ProcessId>,
     pub headless: bool,
     pub argv: Vec<OsBytes>,

@@ -107,8 +107,9 @@ impl<'a> Painter<'a> {
                     self.cell(cell);
                 }
             }
-            // A new row would be filled with the pen's background.
+            // A row that scrolls in is filled with the pen's background, as one that was wrapped into has been.
             self.take_pen(&blank);
+            self.out.extend((continues && cells.len() < grid.columns()).then_some("\x1b[K"));
             self.out.extend((line != last && !wraps).then_some("\r\n"));
             continues = wraps;
         }

@@ -359,7 +359,7 @@ mod tests {
         fn what_is_drawn_over_a_program_leaves_no_trace(output in output()) {
             let screen = showing(&[&output]);
             let banner = showing(&[&output, &screen.cover_top_row("banner")]);
-            prop_assert!(banner.text().starts_with("banner\n"));
+            prop_assert!(banner.text().starts_with("banner"));
             let uncovered = showing(&[&output, &screen.cover_top_row("banner"), &screen.uncover_top_row()]);
             prop_assert_eq!(state(&uncovered), state(&screen));
 

@@ -72,8 +72,13 @@ pub async fn attach(
         };
         process.resize(size);
         let mut stdout = stream.sender(Lane::Data);
-        let kept_up = screen.follow(history, &mut stdout).await?;
-        let last = if kept_up { Event::Exited(process.exit().await) } else { Event::Running };
+        let last = tokio::select! {
+            biased;
+            () = screen.take_over() => Event::Detached(id),
+            kept_up = screen.follow(history, &mut stdout) => {
+                if kept_up? { Event::Exited(process.exit().await) } else { Event::Running }
+            }
+        };
         stdout.finish();
         stream.sender(Lane::Error).finish();
         control.sender.send_message(&Reply::Ok(last)).await

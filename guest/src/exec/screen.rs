@@ -19,11 +19,16 @@ pub struct SharedScreen {
     screen: Mutex<(Screen, bool)>,
     /// The output in whole escape sequences, so that a snapshot never falls inside one.
     output: watch::Sender<Scrollback>,
+    joins: watch::Sender<()>,
 }
 
 impl SharedScreen {
     pub fn new(size: Size) -> Self {
-        Self { screen: Mutex::new((Screen::new(size, HISTORY), false)), output: watch::Sender::default() }
+        Self {
+            screen: Mutex::new((Screen::new(size, HISTORY), false)),
+            output: watch::Sender::default(),
+            joins: watch::Sender::default(),
+        }
     }
 
     fn screen(&self) -> MutexGuard<'_, (Screen, bool)> {
@@ -40,6 +45,13 @@ impl SharedScreen {
 
     pub fn resize(&self, size: Size) {
         self.screen().0.resize(size);
+    }
+
+    /// Ends any earlier reader's turn, and returns when a later one ends this one's. A screen has one size.
+    pub fn take_over(&self) -> impl Future<Output = ()> {
+        self.joins.send_replace(());
+        let mut later = self.joins.subscribe();
+        async move { drop(later.changed().await) }
     }
 
     /// Sends the screen and then all further output. Returns false if the reader fell too far behind.

@@ -32,6 +32,7 @@ pub struct Agent {
     pub pass_env: Vec<String>,
     pub env_from: Option<String>,
     pub headless: Vec<String>,
+    pub resume: Vec<String>,
     pub network: Vec<String>,
     pub sign_in_network: Vec<String>,
     pub calls_at_start: Vec<String>,

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::io::{self, IsTerminal};
 
-use boxlink::{AgentBox, AgentOptions, BoxName, BoxOptions, Client, Stdio};
+use boxlink::{AgentBox, AgentOptions, BoxName, BoxOptions, Client, Exit, Signal, Stdio};
 use clap::Args;
 
 use super::foreground::Foreground;
@@ -41,7 +41,7 @@ impl AgentArgs {
         let terminal = io::stdin().is_terminal() && io::stdout().is_terminal();
         let arguments = arguments.iter().map(Into::into).collect();
         let options = AgentOptions { name, options, mcp, sign_in, arguments, terminal };
-        let AgentBox { name, sandbox, agent, running, headless, command, notes, is_news, claim } =
+        let AgentBox { name, sandbox, agent, resume, running, headless, command, notes, is_news, claim } =
             client.agent_box(&agent.unwrap_or_default(), options)?;
         let is_news = is_news || !sandbox.left_out().is_empty();
         let notes: Vec<_> = boxes::left_out(&sandbox).chain(notes).collect();
@@ -52,9 +52,14 @@ impl AgentArgs {
             approvals::print_for(client, name.clone());
             // An agent waits for the end of any input but a terminal's, and a run in the background may not read one.
             let stdin = if io::stdin().is_terminal() { Stdio::Null } else { Stdio::Inherit };
-            let exit = foreground.steer(command.stdin(stdin).spawn()?).wait();
             if !is_named {
-                output::remark(format_args!("{agent} ran in box {name}; {}", next_steps(&name)));
+                output::remark(format_args!("{agent} runs in box {name}"));
+            }
+            let exit = foreground.steer(command.stdin(stdin).spawn()?).wait();
+            if exit.as_ref().is_ok_and(|exit| was_stopped(*exit)) {
+                output::remark(format_args!("{agent} was stopped in box {name}"));
+            } else if !is_named || exit.is_err() {
+                output::remark(next_steps(&name));
             }
             return Ok(exit?.code());
         }
@@ -67,14 +72,28 @@ impl AgentArgs {
             "boxlink run --agent {agent}{}",
             if is_named { format!(" --name {name}") } else { String::new() }
         );
-        output::remark(match exit {
-            Some(_) => format!("box {name} is kept; {}", next_steps(&name)),
-            None => format!("{agent} is still running in box {name}; `{again}` rejoins it"),
-        });
-        Ok(exit.map_or(0, boxlink::Exit::code))
+        if exit.is_none() {
+            output::remark(format_args!("{agent} is still running in box {name}; `{again}` rejoins it"));
+        } else if exit.is_some_and(was_stopped) {
+            output::remark(format_args!("{agent} was stopped in box {name}"));
+        } else {
+            output::remark(next_steps(&name));
+            // The agent's own advice is for a shell in the box.
+            if !resume.is_empty() {
+                output::remark(format_args!("to carry on: `{again} -- {}`", resume.join(" ")));
+            }
+        }
+        Ok(exit.map_or(0, Exit::code))
     }
 }
 
 fn next_steps(name: &BoxName) -> String {
-    format!("next: `boxlink diff {name}`, `boxlink git merge {name}`, `boxlink rm {name}`")
+    format!(
+        "box {name} is kept; next: `boxlink diff {name}`, `boxlink git merge {name}`, `boxlink rm {name}`"
+    )
+}
+
+/// What `down` and `rm -f` end an agent with.
+fn was_stopped(exit: Exit) -> bool {
+    [Signal::HUP, Signal::TERM, Signal::KILL].iter().any(|&signal| exit.code() == Exit::Signal(signal).code())
 }

@@ -110,10 +110,20 @@ impl Git {
                 let message = |given: Option<_>| {
                     Uncommitted::Commit(given.unwrap_or_else(|| format!("Work of box {name}")))
                 };
-                let Merged { exit, left } = sandbox
-                    .git_without_starting()?
-                    .merge(&commit.map_or(Uncommitted::Leave, message), &options)?;
-                if let Some(first) = left.first() {
+                let git = sandbox.git_without_starting()?;
+                let top = &git.checkout().top;
+                if !std::env::current_dir().is_ok_and(|here| here.starts_with(top)) {
+                    output::remark(format_args!("merging into the box's own project, {}", top.display()));
+                }
+                let Merged { exit, left, squashed, work } =
+                    git.merge(&commit.map_or(Uncommitted::Leave, message), &options)?;
+                if squashed {
+                    output::remark(
+                        "the box's commits also hold work of yours that this branch lacks, so only its own was taken, as one commit",
+                    );
+                }
+                super::diff::remark_on(&work, &name);
+                if let Some(first) = left.first().filter(|_| exit.success()) {
                     let more =
                         if left.len() > 1 { format!(" and {} more", left.len() - 1) } else { String::new() };
                     output::remark(format_args!(

@@ -168,12 +168,6 @@ impl WhichBox {
     }
 }
 
-/// Splits `[BOX] [OPTION...]` into the box, and what is for git.
-fn box_and_rest<'a>(client: &Client, words: &'a [String]) -> Result<(Sandbox, &'a [String])> {
-    let name = words.first().filter(|word| !word.starts_with('-'));
-    Ok((WhichBox { name: name.cloned() }.find(client)?, &words[usize::from(name.is_some())..]))
-}
-
 /// Parses `NAME=VALUE`, or `NAME` for the value that it has here.
 fn variable(text: &str) -> std::result::Result<(String, String), String> {
     match text.split_once('=') {

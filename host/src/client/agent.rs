@@ -33,6 +33,8 @@ pub struct AgentBox {
     pub sandbox: Sandbox,
     /// The agent's name.
     pub agent: String,
+    /// Its arguments for carrying on with its last conversation.
+    pub resume: Vec<String>,
     /// The agent, if it is running there detached.
     pub running: Option<ProcessId>,
     /// Whether it will do one task and exit.
@@ -64,7 +66,7 @@ impl Client {
         let (caller, variables) = (Surroundings::here(), crate::agents::variables_here());
         let mut call =
             self.call(Call::StartAgent { agent: agent.into(), options, caller, variables }, &[])?;
-        let AgentReady { name, agent, running, headless, argv, variables, left_out, notes, is_news } =
+        let AgentReady { name, agent, resume, running, headless, argv, variables, left_out, notes, is_news } =
             call.receive()?;
         let sandbox = self.sandbox(name.as_str()).without(left_out);
         let command = sandbox.shell().args(argv.iter().map(OsBytes::as_os_str));
@@ -73,6 +75,7 @@ impl Client {
             name,
             sandbox,
             agent,
+            resume,
             running,
             headless,
             command,

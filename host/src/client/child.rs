@@ -66,13 +66,18 @@ impl Child {
 
     /// [`Self::wait`], for an attachment: `on_gap` hears of bytes that had left the scrollback, and
     /// `None` means that [`Attach::Logs`](crate::Attach::Logs) ended before the command did.
-    pub fn follow(mut self, mut on_gap: impl FnMut(u64)) -> Result<Option<Exit>> {
+    pub fn follow(self, on_gap: impl FnMut(u64)) -> Result<Option<Exit>> {
+        Ok(if let Event::Exited(exit) = self.last_event(on_gap)? { Some(exit) } else { None })
+    }
+
+    /// The same, with why an attachment ended before the command did.
+    #[doc(hidden)]
+    pub fn last_event(mut self, mut on_gap: impl FnMut(u64)) -> Result<Event> {
         drop(self.stdin.take());
         loop {
             match self.connection.receive()? {
                 Event::Gap(bytes) => on_gap(bytes),
-                Event::Exited(exit) => return Ok(Some(exit)),
-                Event::Running | Event::Detached(_) => return Ok(None),
+                last => return Ok(last),
             }
         }
     }

@@ -59,7 +59,7 @@ impl Git<'_> {
         self.sandbox.call(BoxCall::Land { branch: branch.map(Into::into), force }, &[])?.receive()
     }
 
-    fn program(&self, program: &str) -> Command {
+    pub(super) fn program(&self, program: &str) -> Command {
         let mut command = Command::new(program);
         if self.checkout.mode == Workspace::Mount {
             // The box can write to the working tree, where the project may keep its hooks.
@@ -73,7 +73,7 @@ impl Git<'_> {
         command
     }
 
-    fn ask(&self, words: &[&str]) -> Option<String> {
+    pub(super) fn ask(&self, words: &[&str]) -> Option<String> {
         let output = self.program("git").args(words).stderr(Stdio::null()).output().ok()?;
         output.status.success().then(|| String::from_utf8_lossy(&output.stdout).trim().into())
     }

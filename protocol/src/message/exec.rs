@@ -69,7 +69,8 @@ pub enum Attach {
     Wait,
     /// As `Interact`, for a terminal: resize it, and start with what draws its screen on a blank one.
     ///
-    /// A reader that falls behind gets [`Event::Running`], and can join again.
+    /// A reader that falls behind gets [`Event::Running`], and can join again. One whose place a later
+    /// reader takes gets [`Event::Detached`].
     Screen {
         /// The size of the reader's window.
         size: Size,

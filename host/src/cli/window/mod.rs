@@ -13,6 +13,7 @@ use std::time::{Duration, Instant};
 
 use boxlink::{Attach, BoxName, Child, Client, Error, ErrorKind, Exit, ProcessId, Result, Stdio, Streams};
 use boxlink_protocol::descriptor::set_nonblocking;
+use boxlink_protocol::message::exec;
 use boxlink_terminal::keys::{Input, Key, Reader};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
@@ -47,9 +48,11 @@ pub struct Guest {
 
 /// How one attachment ended.
 enum Ended {
+    /// The user left, or joined from another window.
     Left,
-    /// With how the command ended, unless it still runs and has to be joined again.
-    Output(Result<Option<Exit>>),
+    Exited(Exit),
+    FellBehind,
+    Failed(Error),
 }
 
 struct Window {
@@ -81,15 +84,15 @@ pub fn show(client: &Client, guest: Guest) -> Result<Option<Exit>> {
             .attach(id, how, streams)
             .and_then(|child| window.follow(child).map_err(Error::cannot("use the terminal")));
         failures = if joined.elapsed() > 10 * REJOIN_PAUSE { 0 } else { failures };
-        match ended.unwrap_or_else(|error| Ended::Output(Err(error))) {
+        match ended.unwrap_or_else(Ended::Failed) {
             Ended::Left => break Ok(None),
-            Ended::Output(Ok(Some(exit))) => break Ok(Some(exit)),
-            Ended::Output(Ok(None)) => {}
+            Ended::Exited(exit) => break Ok(Some(exit)),
+            Ended::FellBehind => {}
             // A guest of an earlier release can only replay its scrollback.
-            Ended::Output(Err(error)) if error.kind() == ErrorKind::Unsupported && keeps_screens => {
+            Ended::Failed(error) if error.kind() == ErrorKind::Unsupported && keeps_screens => {
                 keeps_screens = false
             }
-            Ended::Output(Err(error))
+            Ended::Failed(error)
                 if failures < MAX_REJOINS && (failures > 0 || error.kind() == ErrorKind::OutcomeUnknown) =>
             {
                 failures += 1;
@@ -101,7 +104,7 @@ pub fn show(client: &Client, guest: Guest) -> Result<Option<Exit>> {
                     break Err(error);
                 }
             }
-            Ended::Output(Err(error)) => break Err(error),
+            Ended::Failed(error) => break Err(error),
         }
         history = false;
         window.view.start_again();
@@ -151,7 +154,14 @@ impl Window {
 
             if has_output {
                 match from_box.read(&mut buffer)? {
-                    0 => return Ok(Ended::Output(child.follow(drop))),
+                    0 => {
+                        return Ok(match child.last_event(drop) {
+                            Ok(exec::Event::Exited(exit)) => Ended::Exited(exit),
+                            Ok(exec::Event::Detached(_)) => Ended::Left,
+                            Ok(_) => Ended::FellBehind,
+                            Err(error) => Ended::Failed(error),
+                        });
+                    }
                     count => self.view.show_output(&buffer[..count]),
                 }
             }

@@ -9,6 +9,8 @@ use console::{measure_text_width, strip_ansi_codes};
 
 use crate::cli::approvals::{ANSWERS, READING_TIME, describe};
 
+const NARROWEST: usize = 30;
+
 pub struct Page {
     /// The id of the request, and how many others there are.
     request: Option<(String, usize)>,
@@ -44,7 +46,7 @@ fn wrapped(text: &str, width: usize) -> Vec<&str> {
                 break;
             };
             let (row, rest) = line.split_at(
-                line[..end].rfind(' ').filter(|space| end - space < 20).map_or(end, |space| space + 1),
+                line[..end].rfind(' ').filter(|space| *space > end / 2).map_or(end, |space| space + 1),
             );
             rows.push(row);
             line = rest;
@@ -97,7 +99,11 @@ impl Page {
         let (width, screen_rows) = (usize::from(size.columns).saturating_sub(1), usize::from(size.rows));
         let was_seen_whole = std::mem::replace(&mut self.was_seen_whole, true);
         // Room for the title, a blank row and the longest list of keys.
-        self.height = screen_rows.saturating_sub(2 + wrapped(&self.keys(true), width).len()).max(1);
+        self.height = screen_rows.saturating_sub(2 + wrapped(&self.keys(true), width).len());
+        if self.height == 0 || width < NARROWEST {
+            self.was_seen_whole = false;
+            return "\x1b[H\x1b[JThe window is too small. Esc goes back.".into();
+        }
         let rows = wrapped(&self.text, width);
         self.top = self.top.min(rows.len().saturating_sub(self.height));
         let has_more = self.top + self.height < rows.len();

@@ -13,6 +13,9 @@ use crate::cli::approvals::ring;
 
 const SHOW: Key = Key::Ctrl(']');
 
+const SAVE_TITLE: &str = "\x1b[22;0t";
+const RESTORE_TITLE: &str = "\x1b[23;0t";
+
 /// How long notes are pointed to, if the user does not look.
 const NOTES_TIME: Duration = Duration::from_secs(20);
 
@@ -49,7 +52,10 @@ impl View {
             banner: None,
             is_stale: false,
             // What the shell has printed goes into the terminal's history, so that rows are where the copy has them.
-            unwritten: format!("{}\x1b[H\x1b[J", "\n".repeat(usize::from(size.rows).saturating_sub(1))),
+            unwritten: format!(
+                "{SAVE_TITLE}{}\x1b[H\x1b[J",
+                "\n".repeat(usize::from(size.rows).saturating_sub(1))
+            ),
         }
     }
 
@@ -196,7 +202,7 @@ impl View {
         if self.shows_page() {
             self.close_page();
         }
-        write(&(self.unwritten + &self.screen.leave()))
+        write(&(self.unwritten + &self.screen.leave() + RESTORE_TITLE))
     }
 }
 

@@ -120,9 +120,7 @@ impl Registry {
             let Some(sandbox) = self.named(&info.name) else { return info };
             workspace::work::count(&sandbox, &mut info).await;
             if info.agent.is_some() {
-                let running = tokio::time::timeout(SETTLE, coding_agents::running_in(&sandbox)).await;
-                info.agent_running =
-                    running.ok().and_then(Result::ok).map(|all| all.iter().any(coding_agents::is_agent));
+                info.agent_running = Some(coding_agents::at_work(&sandbox).await.is_some());
             }
             info
         };
@@ -192,7 +190,10 @@ impl Registry {
 
     /// Fails if deleting the box would lose work.
     pub async fn check_saved(&self, sandbox: &Managed) -> Result<()> {
-        let unsaved = workspace::unsaved::find(sandbox).await.unwrap_or_else(|error| Some(error.to_string()));
+        let unsaved = match coding_agents::at_work(sandbox).await {
+            Some(agent) => Some(format!("{agent} is still running in it; quit that first")),
+            None => workspace::unsaved::find(sandbox).await.unwrap_or_else(|error| Some(error.to_string())),
+        };
         let (Some(why), name) = (unsaved.filter(|_| self.lists(sandbox)), &sandbox.name) else {
             return Ok(());
         };

@@ -17,7 +17,8 @@ use boxlink_protocol::message::HostRequest;
 use boxlink_protocol::message::tools::Digest;
 use tokio::sync::Notify;
 
-pub use self::launch::{Launch, is_agent};
+pub use self::launch::Launch;
+use self::launch::is_agent;
 use self::needs::Needs;
 use super::boxes::{Managed, Registry};
 use super::workspace::catch_up;
@@ -74,7 +75,7 @@ fn usual_box(title: &str, project: &Path) -> BoxName {
 }
 
 /// The commands that are running in a box, which is not started for this.
-pub async fn running_in(sandbox: &Managed) -> Result<Vec<Process>> {
+async fn running_in(sandbox: &Managed) -> Result<Vec<Process>> {
     sandbox.link.first_attempt().await;
     if sandbox.link.describe().0 == boxlink::BoxState::Stopped {
         return Ok(Vec::new());
@@ -82,6 +83,19 @@ pub async fn running_in(sandbox: &Managed) -> Result<Vec<Process>> {
     let mut all: Vec<Process> = sandbox.ask_on(&sandbox.linked().await?, &HostRequest::Processes).await?;
     all.retain(|process| process.exit.is_none());
     Ok(all)
+}
+
+/// The agent that is running in a box, if it says so in time.
+pub async fn at_work(sandbox: &Managed) -> Option<String> {
+    const PATIENCE: std::time::Duration = std::time::Duration::from_secs(3);
+    let agent = sandbox.record().agent.clone()?;
+    tokio::time::timeout(PATIENCE, running_in(sandbox))
+        .await
+        .ok()?
+        .ok()?
+        .iter()
+        .any(is_agent)
+        .then_some(agent)
 }
 
 /// One start of one agent.
@@ -165,6 +179,7 @@ impl Start<'_> {
             argv: launch.command().chain(arguments).chain(self.asked.arguments.iter().cloned()).collect(),
             variables: refreshed.variables,
             name: self.name,
+            resume: self.agent.resume,
             agent: self.agent.name,
             running: joined,
             headless: self.headless,

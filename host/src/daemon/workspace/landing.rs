@@ -97,7 +97,8 @@ pub async fn fetch(sandbox: &Managed, session: &Session) -> Result<()> {
 /// Fetches one commit, which need be on no branch, into the mirror alone.
 pub async fn fetch_commit(sandbox: &Managed, session: &Session, id: &str, reference: &str) -> Result<()> {
     let _turn = sandbox.landing.turn.lock().await;
-    into_mirror(sandbox, session, &ready(sandbox)?, &format!("+{id}:{reference}")).await.map(drop)
+    // Only that version of git's protocol fetches from a repository that has no branch yet.
+    into_mirror(sandbox, session, &ready(sandbox)?, &format!("+{id}:{reference}"), 2).await.map(drop)
 }
 
 /// Returns what the box advertised.
@@ -106,12 +107,9 @@ async fn into_mirror(
     session: &Session,
     workspace: &Ready,
     refspec: &str,
+    protocol: u8,
 ) -> Result<Vec<u8>> {
-    let settings = [
-        "uploadpack.hideRefs=refs/",
-        "uploadpack.hideRefs=!refs/heads/",
-        "uploadpack.allowAnySHA1InWant=true",
-    ];
+    let settings = ["uploadpack.hideRefs=refs/", "uploadpack.hideRefs=!refs/heads/"];
     let service: Vec<_> =
         settings.into_iter().flat_map(|setting| ["-c", setting]).chain(["upload-pack", "."]).collect();
     let words = [&["-c", "fetch.fsckObjects=true"], FETCH.as_slice(), &[BOX, refspec]].concat();
@@ -120,7 +118,8 @@ async fn into_mirror(
         sandbox.share.job(move || Ok(sweep(&mirror)))
     };
     let room = sandbox.context.config.last_valid(&sandbox.name).land_limit.saturating_sub(sweep().await?);
-    let service = workspace.git_in_box(sandbox, &service);
+    let mut service = workspace.git_in_box(sandbox, &service);
+    service.env.push(("GIT_PROTOCOL".into(), format!("version={protocol}").as_str().into()));
     match conduit::exchange(session, service, &workspace.mirror, &words, room).await {
         Err(error) => sweep().await.and(Err(error)),
         advertisement => advertisement,
@@ -129,7 +128,7 @@ async fn into_mirror(
 
 async fn fetch_now(sandbox: &Managed, session: &Session) -> Result<()> {
     let (workspace, name) = (ready(sandbox)?, sandbox.name.clone());
-    let advertisement = into_mirror(sandbox, session, &workspace, "+refs/heads/*:refs/heads/*").await?;
+    let advertisement = into_mirror(sandbox, session, &workspace, "+refs/heads/*:refs/heads/*", 0).await?;
     let publish = move || {
         remote::publish(&workspace.project, &workspace.mirror, &name).map_err(Error::failed)?;
         // git passes over a branch whose history is cut short, and still reports success.

@@ -136,6 +136,7 @@ pub async fn fetch(sandbox: &Managed) -> Result<Work> {
     let ours = workspace.host_head(sandbox).await?;
     let stored = sandbox.record().workspace.clone();
     let (offered, carried) = stored.map(|stored| (stored.offered, stored.carried)).unwrap_or_default();
+    let agent = crate::daemon::coding_agents::at_work(sandbox).await;
     let describe = move || {
         let Ready { mirror, project, checkout, base, .. } = &workspace;
         let head = mirror.commit(&format!("{snapshot}^"))?;
@@ -144,7 +145,8 @@ pub async fn fetch(sandbox: &Managed) -> Result<Work> {
             .origin
             .as_ref()
             .and_then(|origin| Some(format!("refs/remotes/{}/{}", origin.name, origin.base.as_ref()?)));
-        let given = [base.clone().or(ours), offered, upstream.and_then(|name| project.commit(&name).ok()?)];
+        let given =
+            [base.clone().or(ours.clone()), offered, upstream.and_then(|name| project.commit(&name).ok()?)];
         let words = ["merge-base", &snapshot].into_iter().chain(given.iter().flatten().map(String::as_str));
         let fork = mirror.maybe(&words.collect::<Vec<_>>());
         let with_carried = fork.as_ref().zip(carried).and_then(|(fork, carried)| {
@@ -156,9 +158,27 @@ pub async fn fetch(sandbox: &Managed) -> Result<Work> {
             }
         });
         let began = with_carried
-            .or(fork)
+            .or(fork.clone())
             .map_or_else(|| mirror.text(&["hash-object", "-t", "tree", "/dev/null"]), Ok)?;
-        io::Result::Ok(Work { began, head, snapshot })
+        let merged: Vec<_> = given
+            .iter()
+            .flatten()
+            .chain(&ours)
+            .chain([&snapshot])
+            .map(|id| format!("--no-merged={id}"))
+            .collect();
+        let words = ["for-each-ref", "--count=10", "--format=%(refname:lstrip=2)", "refs/heads/"].into_iter();
+        let others = mirror
+            .maybe(&words.chain(merged.iter().map(String::as_str)).collect::<Vec<_>>())
+            .unwrap_or_default();
+        io::Result::Ok(Work {
+            fork,
+            began,
+            head,
+            snapshot,
+            other_branches: others.lines().map(Into::into).collect(),
+            agent,
+        })
     };
     sandbox.share.job(move || describe().map_err(Error::failed)).await
 }

@@ -83,6 +83,49 @@ fn merge_brings_what_diff_showed_or_says_what_is_not_committed() {
 }
 
 #[test]
+fn merge_never_brings_the_users_own_work_that_the_box_began_with() {
+    let forge = project();
+    forge.ok(&format!("{COMMIT} cd p; git switch -qc private; c private; boxlink up a; git switch -q main; echo wip >>app; touch draft; boxlink up b"));
+    forge.ok(&format!(
+        "X a sh -c '{COMMIT} c from-a'; X b sh -c 'touch from-b; git add -A; git commit -qm all'"
+    ));
+    for name in ["a", "b", "b"] {
+        assert_has(
+            &forge.run(&format!("cd p; boxlink git merge {name}")).stderr,
+            &["only its own was taken"],
+        );
+    }
+    let state =
+        "cd p; git log --format=%s | xargs; git ls-files | xargs; git show HEAD:app; git status -s | xargs";
+    assert_eq!(forge.ok(state), "all from-a first\napp from-a from-b\napp\nM app ?? draft");
+
+    forge.ok("X b sh -c 'sed -i 1itop app; git commit -qam top'");
+    forge.fails("cd p; boxlink git merge b", 125, "you have uncommitted changes to app");
+}
+
+#[test]
+fn review_works_in_an_empty_project_and_a_subfolder_and_names_other_branches() {
+    let forge = project();
+    forge.ok("git init -q new; cd new; boxlink up b; X b sh -c 'mkdir src; touch src/a top'");
+    assert_eq!(forge.ok("cd new; mkdir src; cd src; boxlink diff --name-only b -- ."), "src/a");
+    assert_eq!(forge.ok("cd new; boxlink git merge --commit >/dev/null; git ls-files | xargs"), "src/a top");
+    forge.ok(&format!("X b sh -c '{COMMIT} git switch -qc aside; c aside; git switch -q -'"));
+    assert_has(&forge.run("boxlink diff b").stderr, &["here as boxlink-b/aside"]);
+}
+
+#[test]
+fn a_checkout_with_no_commits_of_its_own_follows_the_user_to_another_branch() {
+    let agents = with_stand_in();
+    agents.ok(&format!("{COMMIT} cd p; git switch -qc feature; c feature"));
+    assert_eq!(agent(&agents, "ls | xargs").0, "app feature");
+    agents.ok("git -C p switch -q main");
+    assert_eq!(
+        agent(&agents, "ls | xargs"),
+        ("app".into(), "boxlink: the checkout moved to the commit that you are on".into())
+    );
+}
+
+#[test]
 fn a_checkout_catches_up_when_that_is_safe_and_else_says_how_far_behind_it_is() {
     let agents = with_stand_in();
     agent(&agents, "touch untracked");
@@ -121,6 +164,7 @@ fn a_box_in_which_an_agent_works_takes_no_second_task() {
     ));
     agents.until("X b test -e /tmp/began");
     agents.fails(&format!("{STAND_IN} agent true"), 125, "give this task a box of its own");
+    agents.fails("boxlink rm b", 125, "claude is still running in it");
     assert_eq!(agents.json("boxlink ls --json")[0]["agent_running"], true);
     agents.fails(
         &format!("{STAND_IN} boxlink up c; cd ../lib; boxlink run --agent claude --name c"),

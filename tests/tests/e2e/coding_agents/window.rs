@@ -170,3 +170,26 @@ fn what_was_left_out_is_pointed_to_above_a_full_screen_agent() {
     tmux.press("Escape");
     tmux.expect("top 界 row");
 }
+
+#[test]
+fn a_second_window_takes_the_agent_over_and_a_tiny_one_allows_nothing() {
+    let agents = with_stand_in();
+    let first = start(&agents, DRAW);
+    first.expect("input box");
+    let second = Tmux::start(&agents, &rejoin());
+    second.expect("input box");
+    first.expect("rejoins it");
+
+    commit(&agents);
+    let _push = agents.start(PUSH);
+    second.resize(4, 45);
+    second.expect("Ctrl-]");
+    second.press("C-]");
+    second.expect("too small");
+    (0..30).for_each(|_| second.press("Space"));
+    std::thread::sleep(std::time::Duration::from_millis(600));
+    second.press("y");
+    second.resize(30, 100);
+    second.expect("no commit would be lost");
+    assert_has(&agents.ok("boxlink approvals"), &["wants to push"]);
+}
