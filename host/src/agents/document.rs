@@ -67,6 +67,16 @@ impl Format {
     }
 }
 
+/// What these names lead to.
+pub fn field<'a>(top: &'a Value, names: &[String]) -> Option<&'a Value> {
+    names.iter().try_fold(top, |value, name| value.get(name))
+}
+
+/// A document that has only `value`, where these names lead.
+pub fn nested(names: Vec<String>, value: Value) -> Value {
+    names.into_iter().rfold(value, |inner, name| Map::from_iter([(name, inner)]).into())
+}
+
 /// What a merge does where both sides have a list.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Lists {

@@ -8,4 +8,4 @@ mod table;
 mod user;
 
 pub use self::table::{Agent, Files, Mode};
-pub use self::user::{UserSetup, Variables, variables_here};
+pub use self::user::{UserSetup, Variables, files_matching, variables_here};

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::table::Provider;
-use super::{Agent, Files, UserSetup};
+use super::{Files, UserSetup};
 use crate::settings::Endpoint;
 use crate::{Error, Result};
 
@@ -41,6 +41,8 @@ pub struct FoundKey {
     pub key: Option<LentKey>,
     /// The setting's text in the user's files, if that is where it was found.
     pub written: Option<String>,
+    /// The place of the table that names the program which prints it.
+    pub program_at: Option<String>,
 }
 
 /// One provider that the user can reach.
@@ -63,6 +65,13 @@ pub struct ModelApi {
 
 /// `configured` are the variables that boxlink's own settings have a key for.
 pub fn find(setup: &UserSetup, configured: &BTreeSet<String>) -> Result<Vec<ModelApi>> {
+    let is_on = |place: &&String| setup.text(place, "").is_some_and(|text| !["0", "false"].contains(&text));
+    if let Some(place) = setup.agent.unsupported.iter().find(is_on) {
+        return Err(Error::failed(format_args!(
+            "{} is set, and boxlink cannot lend that service's login; unset it, or add --sign-in and give the box a login of its own",
+            place.trim_start_matches('$')
+        )));
+    }
     let providers = with_users_own(setup);
     let replacement = |name: &str| {
         providers.iter().find(|other| {
@@ -73,15 +82,23 @@ pub fn find(setup: &UserSetup, configured: &BTreeSet<String>) -> Result<Vec<Mode
     let mut found = Vec::<ModelApi>::new();
     for provider in &providers {
         let chooser = replacement(&provider.name).unwrap_or(provider);
-        let written_url = chooser.url_from.iter().find_map(|place| setup.text(place, &chooser.name));
-        let url = written_url.map(|url| setup.resolve_references(url)).or(provider.url.clone());
+        let written_url =
+            chooser.url_from.iter().find_map(|place| Some((place, setup.text(place, &chooser.name)?)));
+        let url = written_url.map(|(_, url)| setup.resolve_references(url)).or(provider.url.clone());
         let (wants_key, mut keys) = keys_of(provider, setup, configured);
         // The user's own providers come first, and a key that one of them takes goes nowhere else.
         keys.retain(|key| found.iter().flat_map(|api| &api.keys).all(|taken| taken.variable != key.variable));
         let is_new = found.iter().all(|api| api.name != provider.name);
         if let Some(url) = url.filter(|_| is_new && wants_key != keys.is_empty()) {
-            found.push(ModelApi::new(provider, url, written_url, keys)?);
+            let api = ModelApi::new(provider, url, written_url, keys)?;
+            if written_url.is_none() {
+                check_project_agrees(setup, provider, &api)?;
+            }
+            found.push(api);
         }
+    }
+    if key_of_chosen(setup).is_some_and(|(chosen, _)| found.iter().all(|api| api.name != chosen)) {
+        found.clear();
     }
     // A provider that only names where another's key goes is nothing without that key.
     let idle = |api: &ModelApi| {
@@ -90,6 +107,31 @@ pub fn find(setup: &UserSetup, configured: &BTreeSet<String>) -> Result<Vec<Mode
     };
     found.retain(|api| !idle(api));
     Ok(found)
+}
+
+/// Fails if the project names a gateway: its key must not go to the maker, and a project may not send it elsewhere.
+fn check_project_agrees(setup: &UserSetup, provider: &Provider, api: &ModelApi) -> Result<()> {
+    for place in &provider.project_url_from {
+        let Some(url) = setup.text_in_project(place, &provider.name) else { continue };
+        if url.split('/').nth(2).is_some_and(|server| server != api.server.name) {
+            let own = provider.url_from.iter().find_map(|place| place.strip_prefix('$'));
+            return Err(Error::failed(format_args!(
+                "the project's {} sends {} to {:.200}, but only you can say where your key goes; set {} to that URL if you trust it",
+                place.split('#').next().unwrap_or(place),
+                setup.agent.name,
+                crate::public_url(&url),
+                own.unwrap_or("the URL in your own settings"),
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// The user's own provider that the agent is set to use, and the variable of its key.
+fn key_of_chosen(setup: &UserSetup) -> Option<(&str, &str)> {
+    let chosen = setup.text(setup.agent.provider_from.as_ref()?, "")?;
+    let every = setup.agent.providers.iter().find(|provider| provider.name == EVERY)?;
+    Some((chosen, setup.text(every.variable_from.as_ref()?, chosen)?))
 }
 
 /// The providers that only the user's files name, and then the table's.
@@ -103,6 +145,7 @@ fn with_users_own(setup: &UserSetup) -> Vec<Provider> {
     let own = own.map(|name| Provider { name: name.clone(), ..every.clone() });
     let known = listed.iter().filter(|provider| provider.name != EVERY).map(|provider| Provider {
         url_from: [every.url_from.as_slice(), &provider.url_from].concat(),
+        project_url_from: [every.project_url_from.as_slice(), &provider.project_url_from].concat(),
         key_from: [every.key_from.as_slice(), &provider.key_from].concat(),
         files: every.files.clone().into_iter().chain(provider.files.clone()).collect(),
         ..provider.clone()
@@ -142,6 +185,11 @@ fn keys_of(provider: &Provider, setup: &UserSetup, configured: &BTreeSet<String>
     if let Some(command) = provider.key_command_from.as_ref().and_then(text) {
         keys.insert(&helper, (Some(LentKey::Command(command.into())), Some(command)));
     }
+    let table = provider.key_command_from.as_ref().and_then(|place| setup.value(place, &provider.name));
+    let program = table.and_then(command_line);
+    if let Some(command) = &program {
+        keys.insert(&helper, (Some(LentKey::Command(command.clone())), None));
+    }
     if let Some(borrow) = provider.borrow.as_ref().filter(|borrow| text(&borrow.from).is_some()) {
         let (file, path) = borrow.from.split_once('#').unwrap_or_default();
         let token = BorrowedToken {
@@ -158,19 +206,31 @@ fn keys_of(provider: &Provider, setup: &UserSetup, configured: &BTreeSet<String>
             variable: variable.into(),
             key,
             written: written.map(Into::into),
+            program_at: provider.key_command_from.clone().filter(|_| program.is_some() && variable == helper),
         })
         .collect();
     keys.sort_by_key(|key| key.variable != first);
     (wants_key, keys)
 }
 
+/// The shell's form of `{ command = PROGRAM, args = [...] }`.
+fn command_line(table: &Value) -> Option<String> {
+    let arguments = table["args"].as_array().into_iter().flatten().filter_map(Value::as_str);
+    shlex::try_join([table["command"].as_str()?].into_iter().chain(arguments)).ok()
+}
+
 impl ModelApi {
-    fn new(provider: &Provider, url: String, written_url: Option<&str>, keys: Vec<FoundKey>) -> Result<Self> {
+    /// `written_url` is the place and the text of the setting that chose the URL.
+    fn new(
+        provider: &Provider,
+        url: String,
+        written_url: Option<(&String, &str)>,
+        keys: Vec<FoundKey>,
+    ) -> Result<Self> {
         let invalid = || {
-            let (name, url) = (&provider.name, crate::public_url(&url));
-            Error::failed(format_args!(
-                "the URL of {name}, {url:.200}, is not a plain http:// or https:// one"
-            ))
+            let place = written_url.map_or("url", |(place, _)| place.trim_start_matches(['$', '#']));
+            let (place, url) = (place.replace("{name}", &provider.name), crate::public_url(&url));
+            Error::failed(format_args!("{place} is {url:.200}, which is not a plain http:// or https:// URL"))
         };
         let (scheme, rest) = url.split_once("://").ok_or_else(invalid)?;
         let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
@@ -190,7 +250,7 @@ impl ModelApi {
         let server = if is_named { real.clone() } else { alias() };
         Ok(Self {
             name: provider.name.clone(),
-            written_url: written_url.map(Into::into),
+            written_url: written_url.map(|(_, text)| text.into()),
             alias_of: (!is_named).then(|| format!("{scheme}://{}", real.with_port())),
             url_in_box: if is_named { url.clone() } else { format!("https://{server}{path}") },
             server,
@@ -202,14 +262,17 @@ impl ModelApi {
     }
 }
 
-impl Agent {
-    /// How the user can give it a key.
+impl UserSetup {
+    /// How the user can give the agent a key.
     pub fn how_to_add_key(&self) -> String {
+        if let Some((provider, variable)) = key_of_chosen(self) {
+            return format!("set {variable}, which your provider {provider} takes");
+        }
         let mut variables: Vec<_> =
-            self.providers.iter().filter_map(|provider| provider.keys.first()).collect();
+            self.agent.providers.iter().filter_map(|provider| provider.keys.first()).collect();
         variables.truncate(3);
         let variables = variables.into_iter().map(String::as_str).collect::<Vec<_>>().join(" or ");
-        let hint = self.key_hint.as_ref().map(|hint| format!(" ({hint})")).unwrap_or_default();
+        let hint = self.agent.key_hint.as_ref().map(|hint| format!(" ({hint})")).unwrap_or_default();
         format!("set {variables}{hint}, or add --sign-in to sign in inside the box")
     }
 }

@@ -31,6 +31,10 @@ pub struct Agent {
     pub env: BTreeMap<String, String>,
     pub pass_env: Vec<String>,
     pub env_from: Option<String>,
+    pub default_env_from: Option<String>,
+    pub variable_fields: Vec<String>,
+    pub overrides: Overrides,
+    pub unsupported: Vec<String>,
     pub headless: Vec<String>,
     pub resume: Vec<String>,
     pub network: Vec<String>,
@@ -38,6 +42,7 @@ pub struct Agent {
     pub calls_at_start: Vec<String>,
     pub key_hint: Option<String>,
     pub providers: Vec<Provider>,
+    pub provider_from: Option<String>,
     pub folder: PathBuf,
     pub moved: BTreeMap<PathBuf, String>,
     pub instructions: Option<String>,
@@ -46,6 +51,10 @@ pub struct Agent {
     pub logins: Vec<String>,
     pub only: BTreeMap<String, Vec<String>>,
     pub setup: Vec<String>,
+    pub omit: Vec<String>,
+    pub rules: Vec<String>,
+    pub project_files: Vec<String>,
+    pub above_project: Vec<String>,
     pub runs: Vec<String>,
     pub path_fields: Vec<String>,
     pub files: Files,
@@ -77,6 +86,18 @@ pub struct Conditional {
     args: Vec<String>,
 }
 
+/// The options with which the user overrides a configuration file for one run.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Overrides {
+    pub file: String,
+    /// Their value is a `{name}` for `profile_file`.
+    pub profile: Vec<String>,
+    pub profile_file: String,
+    /// Their value is `FIELD=VALUE`.
+    pub setting: Vec<String>,
+}
+
 /// One way for an agent to reach a model.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -85,6 +106,7 @@ pub struct Provider {
     pub names_from: Option<String>,
     pub url: Option<String>,
     pub url_from: Vec<String>,
+    pub project_url_from: Vec<String>,
     pub paths: Vec<String>,
     pub keys: Vec<String>,
     pub key_from: Vec<String>,
@@ -173,6 +195,11 @@ impl Agent {
         self.folder = self.folder.iter().skip_while(|name| *name == "~" || *name == ".").collect();
         let files = [&self.files, &self.isolated.files, &self.shared.files].into_iter();
         let files = files.chain(self.providers.iter().map(|provider| &provider.files)).flat_map(Map::keys);
+        let is_plain =
+            |name: &&String| Path::new(name).components().all(|part| matches!(part, Component::Normal(_)));
+        if let Some(name) = self.project_files.iter().find(|name| !is_plain(name)) {
+            return Err(Error::failed(format_args!("{name:?} is not a path below the project")));
+        }
         for name in self.carried().chain(&self.instructions_order).chain(&self.logins).chain(files) {
             let path = self.path(name);
             if path.as_os_str().is_empty()

@@ -5,11 +5,10 @@ use std::path::{Path, PathBuf};
 
 use boxlink_protocol::os;
 use serde_json::Value;
-use wildmatch::WildMatch;
 
 use super::Agent;
-use super::document::Format;
-use crate::{Error, Result};
+use super::document::{self, Format, Lists};
+use crate::{Error, OsBytes, Result};
 
 /// A process's environment.
 pub type Variables = BTreeMap<String, String>;
@@ -19,6 +18,12 @@ pub fn variables_here() -> Variables {
     std::env::vars_os()
         .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()))
         .collect()
+}
+
+/// The files that a pattern with `*` or `**` matches, from `folder`, in order.
+pub fn files_matching(folder: &Path, pattern: &str) -> impl Iterator<Item = PathBuf> + use<> {
+    let whole = Path::new(&glob::Pattern::escape(&folder.to_string_lossy())).join(pattern);
+    glob::glob(&whole.to_string_lossy()).into_iter().flatten().flatten().filter(|path| path.is_file())
 }
 
 #[derive(Debug, Clone)]
@@ -31,6 +36,8 @@ pub struct UserSetup {
     /// The configuration files that exist, by their names in the table. A later one overrides an earlier.
     pub config: Vec<(String, Value)>,
     logins: Vec<(String, Value)>,
+    /// What the agent's arguments put above its configuration.
+    overridden: Value,
 }
 
 impl UserSetup {
@@ -44,6 +51,7 @@ impl UserSetup {
             variables: variables.clone(),
             config: Vec::new(),
             logins: Vec::new(),
+            overridden: Value::Null,
         })
     }
 
@@ -51,11 +59,42 @@ impl UserSetup {
     pub fn read(agent: &Agent, project: &Path, variables: &Variables) -> Result<Self> {
         let mut setup = Self::unread(agent, project, variables)?;
         (setup.config, setup.logins) = (setup.documents(&agent.config)?, setup.documents(&agent.logins)?);
-        let own = agent.env_from.as_ref().and_then(|place| setup.value(place, "")?.as_object().cloned());
-        let texts =
-            own.into_iter().flatten().filter_map(|(name, value)| Some((name, value.as_str()?.to_owned())));
-        setup.variables.extend(texts);
+        let (defaults, own) =
+            (setup.variables_at(&agent.default_env_from), setup.variables_at(&agent.env_from));
+        setup.variables = defaults.into_iter().chain(variables.clone()).chain(own).collect();
         Ok(setup)
+    }
+
+    fn variables_at(&self, place: &Option<String>) -> Variables {
+        let table = place.as_ref().and_then(|place| self.value(place, "")?.as_object()).into_iter().flatten();
+        table.filter_map(|(name, value)| Some((name.clone(), value.as_str()?.to_owned()))).collect()
+    }
+
+    /// Takes the profile and the settings that the agent's arguments name into account.
+    pub fn with_arguments(mut self, arguments: &[OsBytes]) -> Self {
+        let overrides = &self.agent.overrides;
+        let words: Vec<_> =
+            arguments.iter().map(|word| word.as_os_str().to_str().unwrap_or_default()).collect();
+        let values = |options: &[String]| {
+            let value = |(index, word): (usize, &&str), option: &String| match word.strip_prefix(option)? {
+                "" => words.get(index + 1).map(|next| next.to_string()),
+                joined => joined.strip_prefix('=').map(str::to_owned),
+            };
+            let words = words.iter().take_while(|word| **word != "--").enumerate();
+            words.filter_map(|word| options.iter().find_map(|option| value(word, option))).collect::<Vec<_>>()
+        };
+        let profiles = values(&overrides.profile)
+            .into_iter()
+            .filter_map(|name| self.value(&overrides.profile_file.replace("{name}", &name), "").cloned());
+        let settings = values(&overrides.setting).into_iter().filter_map(|setting| {
+            let (field, bare) = setting.split_once('=')?;
+            let quoted = || Format::Toml.parse(&format!("{field}={}", Value::from(bare)));
+            Format::Toml.parse(&setting).or_else(|_| quoted()).ok()
+        });
+        let mut overridden = Value::Null;
+        profiles.chain(settings).for_each(|layer| document::merge(&mut overridden, &layer, Lists::Replace));
+        self.overridden = overridden;
+        self
     }
 
     fn documents(&self, patterns: &[String]) -> Result<Vec<(String, Value)>> {
@@ -63,12 +102,14 @@ impl UserSetup {
         for name in patterns.iter().flat_map(|pattern| self.matching(pattern)) {
             let file = self.on_host(&self.agent.path(&name));
             let cannot = |why| Error::failed(format_args!("cannot read {}: {why}", file.display()));
-            let format =
-                Format::of(&file).ok_or_else(|| cannot("it is not JSON, TOML or an env file".into()))?;
+            let format = Format::of(name.as_ref())
+                .ok_or_else(|| cannot("it is not JSON, TOML or an env file".into()))?;
             if let Some(text) =
                 os::if_present(os::read_text(&file)).map_err(|error| cannot(os::reason(&error)))?
             {
                 found.push((name, format.parse(&text).map_err(cannot)?));
+            } else if file.is_symlink() {
+                return Err(cannot("it is a link to a file that does not exist".into()));
             }
         }
         Ok(found)
@@ -79,11 +120,9 @@ impl UserSetup {
         if !pattern.contains('*') {
             return vec![pattern.into()];
         }
-        let entries = std::fs::read_dir(self.on_host(&self.agent.folder)).into_iter().flatten().flatten();
-        let names = entries.filter_map(|entry| entry.file_name().into_string().ok());
-        let mut names: Vec<_> = names.filter(|name| WildMatch::new(pattern).matches(name)).collect();
-        names.sort();
-        names
+        let folder = self.on_host(&self.agent.folder);
+        let below = |path: PathBuf| Some(path.strip_prefix(&folder).ok()?.to_str()?.to_owned());
+        files_matching(&folder, pattern).filter_map(below).collect()
     }
 
     /// The folders that the user's variables have moved: the usual path from the home, and where each is.
@@ -95,7 +134,8 @@ impl UserSetup {
 
     /// Where the host has what a box has at this path from its home.
     pub fn on_host(&self, path: &Path) -> PathBuf {
-        let moved = self.moved().find_map(|(usual, place)| Some(place.join(path.strip_prefix(usual).ok()?)));
+        let moved =
+            self.moved().filter_map(|(usual, place)| Some(place.join(path.strip_prefix(usual).ok()?))).last();
         moved.unwrap_or_else(|| self.home.join(path)).components().collect()
     }
 
@@ -118,9 +158,22 @@ impl UserSetup {
         let (file, path) = place.split_once('#').unwrap_or((place, ""));
         let (file, fields) = (file.to_owned(), self.fields(path, name));
         let logins = if file.is_empty() { &[][..] } else { &self.logins };
-        let documents =
-            self.config.iter().rev().chain(logins).filter(move |(its, _)| file.is_empty() || *its == file);
-        documents.filter_map(move |(_, top)| fields.iter().try_fold(top, |value, field| value.get(field)))
+        let is_named = move |its: &String| file.is_empty() || *its == file;
+        let overridden =
+            is_named(&self.agent.overrides.file).then_some(&self.overridden).filter(|top| !top.is_null());
+        let files = self.config.iter().rev().chain(logins).filter(move |(its, _)| is_named(its));
+        let documents = overridden.into_iter().chain(files.map(|(_, top)| top));
+        documents.filter_map(move |top| document::field(top, &fields))
+    }
+
+    /// The text at `FILE#A.B` of the project. A box may have written that, so nothing is granted on its word.
+    pub fn text_in_project(&self, place: &str, name: &str) -> Option<String> {
+        const MAX_SIZE: u64 = 1 << 20;
+        let (file, path) = place.split_once('#')?;
+        let file = self.project.join(file);
+        file.metadata().ok().filter(|meta| meta.is_file() && meta.len() <= MAX_SIZE)?;
+        let top = Format::of(&file)?.parse(&os::read_text(&file).ok()?).ok()?;
+        Some(document::field(&top, &self.fields(path, name))?.as_str()?.trim().into())
     }
 
     pub fn value(&self, place: &str, name: &str) -> Option<&Value> {

@@ -33,10 +33,10 @@ fn examine(agent: &Agent, file: &SettingsFile) -> Option<Finding> {
         let setup = UserSetup::read(agent, &unread.project, &variables)
             .map_err(|error| Fault::failed(error, "edit that file"))?;
         let apis = providers::find(&setup, &file.keys_with_a_source(None))
-            .map_err(|error| Fault::failed(error, "correct that URL"))?;
+            .map_err(|error| Fault::failed(error, "correct that setting"))?;
         let program = found.program.path.display();
         if apis.is_empty() && !agent.providers.is_empty() {
-            return Err(Fault::warning(format_args!("{program}, with no API key"), agent.how_to_add_key()));
+            return Err(Fault::warning(format_args!("{program}, with no API key"), setup.how_to_add_key()));
         }
         Ok([program.to_string()].into_iter().chain(apis.iter().map(describe)).collect::<Vec<_>>().join("; "))
     };

@@ -54,7 +54,7 @@ pub fn all() {
     let echo = "-c 'stty raw -echo; printf ready; exec cat'";
     let [mut boxed, mut tmux, mut direct] = [
         format!("cd p; boxlink run --agent echo -- {echo}"),
-        format!("tmux -S tmux -f /dev/null set status off \\; set destroy-unattached \\; new sh {echo}"),
+        format!("tmux -S tmux -f /dev/null new sh {echo} \\; set status off \\; set destroy-unattached"),
         format!("sh {echo}"),
     ]
     .map(|script| Terminal::start(&agents, &script));

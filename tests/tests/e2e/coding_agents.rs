@@ -1,5 +1,6 @@
 //! `run --agent`, with the real agents and with a stand-in that runs what it is told.
 
+mod choices;
 mod keys;
 mod mcp;
 mod real_agents;

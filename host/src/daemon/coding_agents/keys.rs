@@ -58,6 +58,7 @@ pub async fn lend(sandbox: &Managed, needs: &Needs, more_servers: &[String]) -> 
     }
     let store = |lent: &mut crate::daemon::credentials::Lent| {
         lent.keys.extend(keys);
+        lent.arguments.clone_from(&needs.arguments);
         (lent.variables, lent.mcp) = (needs.variables.clone(), needs.mcp.clone());
     };
     sandbox.lent.change(sandbox, store).await

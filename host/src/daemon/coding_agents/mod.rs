@@ -146,7 +146,7 @@ impl Start<'_> {
             None => Vec::new(),
         };
         let joined = running.iter().find(|process| is_agent(process)).map(|process| process.id);
-        let needs = Needs::find(&self, existing.as_deref(), variables).await?;
+        let needs = Needs::find(&self, existing.as_deref(), joined.is_some(), variables).await?;
 
         let mut options = self.asked.options.clone();
         options.allow.extend(needs.network());
@@ -176,7 +176,7 @@ impl Start<'_> {
         }
         let arguments = arguments.iter().map(|word| word.as_str().into());
         Ok(AgentReady {
-            argv: launch.command().chain(arguments).chain(self.asked.arguments.iter().cloned()).collect(),
+            argv: launch.command().chain(arguments).chain(refreshed.arguments).collect(),
             variables: refreshed.variables,
             name: self.name,
             resume: self.agent.resume,

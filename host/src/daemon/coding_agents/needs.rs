@@ -7,7 +7,7 @@ use boxlink::agents::mcp::{self, McpServer};
 use boxlink::agents::providers::{self, ModelApi};
 use boxlink::agents::{UserSetup, Variables};
 use boxlink::settings::KeySource;
-use boxlink::{Agent, Error, Mount, Result};
+use boxlink::{Agent, Error, Mount, OsBytes, Result};
 
 use super::{Start, programs};
 use crate::daemon::blocking;
@@ -17,6 +17,8 @@ pub struct Needs {
     pub setup: UserSetup,
     /// The environment that `setup` was read with.
     pub variables: Variables,
+    /// The user's arguments, or those of the agent that is joined.
+    pub arguments: Vec<OsBytes>,
     /// It is an error only for an image, which may have the agent itself.
     pub installation: Result<Installation>,
     /// The program's folder in the store, if it cannot run where it is.
@@ -31,6 +33,7 @@ impl Needs {
     pub(super) async fn find(
         start: &Start<'_>,
         existing: Option<&Managed>,
+        is_joined: bool,
         mut variables: Variables,
     ) -> Result<Self> {
         let context = start.registry.context.clone();
@@ -68,7 +71,9 @@ impl Needs {
             .filter_map(|sandbox| sandbox.record().launch.clone()?.stored)
             .collect();
         blocking(move || {
-            let mut setup = UserSetup::read(&agent, &project, &variables)?;
+            let arguments = if is_joined { lent.arguments } else { asked.arguments };
+            let read = |variables: &Variables| UserSetup::read(&agent, &project, variables).map(|setup| setup.with_arguments(&arguments));
+            let mut setup = read(&variables)?;
             let installation = Installation::find(&setup);
             if !is_image {
                 installation.as_ref().map_err(Error::clone)?;
@@ -76,14 +81,14 @@ impl Needs {
             let mut apis = if asked.sign_in { Vec::new() } else { providers::find(&setup, &configured)? };
             // From a shell that lacks the key, a box carries on with the one that it was started with.
             if apis.is_empty() && !asked.sign_in && !ours.is_empty() && !lent.variables.is_empty() {
-                (setup, variables) = (UserSetup::read(&agent, &project, &lent.variables)?, lent.variables);
+                (setup, variables) = (read(&lent.variables)?, lent.variables);
                 apis = providers::find(&setup, &configured)?;
             }
             if apis.is_empty() && !(asked.sign_in || has_own_login || agent.providers.is_empty()) {
                 return Err(Error::failed(format_args!(
                     "{} has no API key; {}",
                     agent.name,
-                    agent.how_to_add_key()
+                    setup.how_to_add_key()
                 )));
             }
             let wanted = settings.mcp_servers.iter().chain(&asked.mcp).collect();
@@ -101,7 +106,8 @@ impl Needs {
             let notes = wanted
                 .into_iter()
                 .filter(missing)
-                .map(|name| format!("mcp.servers names {name}, which none of your agents has"));
+                .map(|name| format!("mcp.servers names {name}, which none of your agents has; `boxlink config` changes that"))
+                .chain(mcp.iter().filter_map(|(name, server)| missing_program(name, server, &setup)));
             let stored = installation
                 .as_ref()
                 .ok()
@@ -111,6 +117,7 @@ impl Needs {
                 stored: stored.transpose()?.flatten(),
                 setup,
                 variables,
+                arguments,
                 installation,
                 apis,
                 mcp,
@@ -135,6 +142,16 @@ impl Needs {
         });
         in_place.flatten().collect::<BTreeSet<_>>().into_iter().map(|path| Mount::new(path, false)).collect()
     }
+}
+
+/// Agents say nothing of a server that fails to start.
+fn missing_program(name: &str, server: &McpServer, setup: &UserSetup) -> Option<String> {
+    let McpServer::Stdio { argv, variables, folder } = server else { return None };
+    let (program, path) = (argv.first()?, variables.get("PATH").or(setup.variables.get("PATH")));
+    let folder = setup.project.join(folder.clone().unwrap_or_default());
+    which::which_in(program, path, folder)
+        .is_err()
+        .then(|| format!("the MCP server {name} cannot start: {program} is not found"))
 }
 
 /// The agent's own servers come first, and then those of the user's other agents.

@@ -36,6 +36,8 @@ pub struct Lent {
     pub mcp: BTreeMap<String, McpServer>,
     /// The environment in which the agent was last started, for the programs that the host runs on its behalf.
     pub variables: Variables,
+    /// The arguments of that start, which may have chosen the keys.
+    pub arguments: Vec<boxlink::OsBytes>,
 }
 
 #[derive(Serialize, Deserialize)]

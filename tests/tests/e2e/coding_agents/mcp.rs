@@ -102,3 +102,11 @@ fn a_session_outlives_the_daemon_but_not_its_grant() {
     agents.ok("boxlink config set --box b mcp.servers local");
     session.0.wait();
 }
+
+#[test]
+fn a_server_whose_program_is_missing_is_named_at_the_start() {
+    let agents = with_stand_in();
+    agents.write_in_home(".claude.json", r#"{"mcpServers": {"broken": {"command": "no-such-program"}}}"#);
+    let said = agents.run(&format!("{STAND_IN} agent true --mcp broken")).stderr;
+    assert_has(&said, &["the MCP server broken cannot start: no-such-program is not found"]);
+}

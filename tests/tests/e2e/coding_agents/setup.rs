@@ -157,8 +157,49 @@ fn each_start_brings_the_users_changes_and_keeps_the_boxs() {
 }
 
 #[test]
+fn each_start_puts_back_the_users_rules() {
+    let agents = with_stand_in();
+    agents.write_in_home(".claude/settings.json", r#"{"model": "a", "permissions": {"deny": ["x"]}}"#);
+    agents.ok("cd p; mkdir .claude; echo '*.local.*' >>.git/info/exclude; echo mine >CLAUDE.local.md; touch ../CLAUDE.md");
+    agents.ok(r#"echo '{"permissions": {"deny": ["y"]}, "env": {"DB_PASSWORD": "hunter2-of-mine"}}' >p/.claude/settings.local.json"#);
+    let wipe = r#"echo '{"permissions": {"deny": ["own"]}}' | tee ~/.claude/settings.json >.claude/settings.local.json"#;
+    let (seen, notes) = agent(&agents, &format!("cat CLAUDE.local.md; git status --short; {wipe}"));
+    assert_eq!(seen, "mine");
+    assert_has(&notes, &["CLAUDE.md: it is above the project", "env.DB_PASSWORD"]);
+    assert_eq!(in_box(&agents, ".claude/settings.json")["permissions"]["deny"], json!(["own", "x"]));
+    assert_eq!(
+        in_box(&agents, "../../workspace/.claude/settings.local.json"),
+        json!({"permissions": {"deny": ["own", "y"]}})
+    );
+    assert_nowhere(&agents, &["hunter2-of-mine"]);
+}
+
+#[test]
+fn files_that_variables_and_arguments_name_arrive_or_are_named() {
+    let agents = with_stand_in();
+    let hooks = ["$CLAUDE_CONFIG_DIR/own/a.sh", "~/b.sh"].map(|command| json!({"command": command}));
+    agents.write_in_home("moved/settings.json", &json!({"hooks": {"Stop": [{"hooks": hooks}]}}).to_string());
+    agents.write_in_home("moved/CLAUDE.md", r"@~/my\ notes.md");
+    agents.write_in_home("b.sh", ". ~/common.sh || exit\n");
+    ["moved/own/a.sh", "my notes.md", "common.sh", "work.json"]
+        .iter()
+        .for_each(|file| agents.write_in_home(file, "{}"));
+    let script = r#"cat "${@: -2:1}" ~/my\ notes.md $(grep -o "/home/.*a.sh" ~/.claude/settings.json)"#;
+    let run = |folder| {
+        agents.run(&format!("{STAND_IN} CLAUDE_CONFIG_DIR=~/{folder} boxlink run --agent claude -- --settings ~/work.json '{script}'"))
+    };
+    let ran = run("moved");
+    assert_eq!(ran.stdout, "{}{}{}", "{ran:#?}");
+    assert_has(&ran.stderr, &["left out ~/common.sh: ~/b.sh sources it"]);
+    assert_has(&run("mistyped").stderr, &["left out ~/mistyped: a variable of yours names it"]);
+}
+
+#[test]
 fn settings_that_cannot_be_read_stop_the_start() {
     let agents = with_stand_in();
+    agents.ok("mkdir -p ~/.claude; ln -s gone ~/.claude/settings.json");
+    agents.fails(&format!("{STAND_IN} agent true"), 125, "a link to a file that does not exist");
+    agents.ok("rm ~/.claude/settings.json");
     agents.write_in_home(".claude/settings.json", "{\n\"permissions\": }");
     assert_has(
         &agents.fails(&format!("{STAND_IN} agent true"), 125, ".claude/settings.json").stderr,

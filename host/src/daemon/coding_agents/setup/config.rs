@@ -6,8 +6,8 @@ use std::path::Path;
 use boxlink::agents::document::{self, Format, Lists};
 use boxlink::agents::providers::{LentKey, ModelApi};
 use boxlink::agents::{Files, Mode, Variables, mcp};
-use boxlink::{Error, Result};
-use serde_json::{Map, Value};
+use boxlink::{Error, OsBytes, Result};
+use serde_json::{Value, json};
 
 use super::gather::{Content, Gatherer};
 use super::redact;
@@ -27,9 +27,18 @@ impl Gatherer<'_> {
             apis.iter().flat_map(|api| &api.keys).any(|key| key.variable == *name)
                 || setup.agent.providers.iter().any(|provider| provider.keys.contains(name))
         };
-        for (name, value) in
-            setup.variables.iter().filter(|(name, _)| setup.agent.reads_variable(name) && !is_key(name))
+        let mut named = Vec::new();
+        for (_, mut value) in setup.config.iter().filter(|_| !setup.agent.variable_fields.is_empty()).cloned()
         {
+            document::retain_strings(&mut value, &mut |names, text| {
+                let names_one =
+                    setup.agent.variable_fields.iter().any(|field| names.contains(&field.as_str()));
+                named.extend(names_one.then(|| text.clone()));
+                true
+            });
+        }
+        let is_read = |name: &String| setup.agent.reads_variable(name) || named.contains(name);
+        for (name, value) in setup.variables.iter().filter(|(name, _)| is_read(name) && !is_key(name)) {
             let value = self.for_box(&[name], value);
             if redact::is_secret(&["env", name], &value)
                 || redact::tokens(value.as_bytes(), &self.keys).is_some()
@@ -40,6 +49,22 @@ impl Gatherer<'_> {
             }
         }
         variables
+    }
+
+    /// The user's arguments for the box. A file that one names by its whole path is taken along.
+    pub fn arguments(&mut self) -> Vec<OsBytes> {
+        let needs = self.needs;
+        let for_box = |word: &OsBytes| {
+            let Some(text) = word.as_os_str().to_str() else { return word.clone() };
+            let (option, value) = text.split_at(text.find('=').map_or(0, |at| at + 1));
+            let value = self.follow_argument(value).unwrap_or_else(|| {
+                let bare = value.trim_matches('"');
+                let api = needs.apis.iter().find(|api| api.written_url.as_deref() == Some(bare));
+                api.map_or(value.into(), |api| value.replace(bare, &api.url_in_box))
+            });
+            format!("{option}{value}").as_str().into()
+        };
+        needs.arguments.iter().map(for_box).collect()
     }
 
     /// A setting with a placeholder for a key that is lent, and a gateway's URL as the box reaches it.
@@ -100,14 +125,14 @@ impl Gatherer<'_> {
                 }
                 None => whole.clone(),
             };
-            for (_, path) in
-                agent.mcp_from.iter().filter_map(|place| place.split_once('#')).filter(|(its, _)| its == name)
-            {
+            for path in fields_in(name, &agent.mcp_from).chain(fields_in(name, &agent.omit)) {
                 remove_field(&mut value, &setup.fields(path, ""));
             }
+            self.replace_key_programs(name, &mut value);
             self.notes.extend(self.remove_secrets(&file, &mut value));
             document::retain_strings(&mut value, &mut |names, text| {
-                self.follow_setting(&file, names, text);
+                *text = self.with_moved_folders(text);
+                self.follow_setting(&file, &agent.path(name), names, text);
                 true
             });
             documents.insert(name.clone(), value);
@@ -129,6 +154,7 @@ impl Gatherer<'_> {
         }
         for (name, value) in documents {
             let path = agent.path(&name);
+            self.find_rules(&name, &path, &value);
             let text = match (value, Format::of(&path)) {
                 (Value::String(text), _) => Ok(text),
                 (value, Some(format)) => format.print(&value),
@@ -140,6 +166,43 @@ impl Gatherer<'_> {
             self.files.insert(path, Content::Made(text));
         }
         Ok(())
+    }
+
+    /// Remembers which fields of the file `name`, which the box has at `path`, are rules.
+    pub fn find_rules(&mut self, name: &str, path: &Path, value: &Value) {
+        let setup = &self.needs.setup;
+        for names in fields_in(name, &setup.agent.rules).map(|fields| setup.fields(fields, "")) {
+            if let Some(rules) = document::field(value, &names).cloned() {
+                let all = self.rules.entry(path.into()).or_default();
+                document::merge(all, &document::nested(names, rules), Lists::Replace);
+            }
+        }
+    }
+
+    /// The host runs each program that prints a key, so the box gets one that prints the placeholder.
+    fn replace_key_programs(&self, file: &str, value: &mut Value) {
+        for (api, key) in self.needs.apis.iter().flat_map(|api| api.keys.iter().map(move |key| (api, key))) {
+            for path in fields_in(file, key.program_at.as_slice()) {
+                let names = self.needs.setup.fields(path, &api.name);
+                if remove_field(value, &names).is_some() {
+                    let echo =
+                        json!({"command": "echo", "args": [placeholder::of(self.box_id, &key.variable)]});
+                    document::merge(value, &document::nested(names, echo), Lists::Replace);
+                }
+            }
+        }
+    }
+
+    /// `text` with the value of each variable that moves the agent's folder, since a box has none of them.
+    fn with_moved_folders(&self, text: &str) -> String {
+        let setup = &self.needs.setup;
+        let variables =
+            setup.agent.moved.values().filter_map(|place| place.strip_prefix("{$")?.strip_suffix('}'));
+        let set =
+            variables.filter(|_| text.contains('$')).filter_map(|name| Some((name, setup.variable(name)?)));
+        set.fold(text.into(), |text, (name, folder)| {
+            text.replace(&format!("${{{name}}}"), folder).replace(&format!("${name}/"), &format!("{folder}/"))
+        })
     }
 
     fn expand(&self, template: &str, api: Option<&ModelApi>) -> String {
@@ -183,14 +246,15 @@ impl Gatherer<'_> {
             );
             (name.clone(), entry)
         };
-        let nested = setup
-            .fields(path, "")
-            .into_iter()
-            .rfold(granted.keys().map(entry).collect::<Value>(), |inner, field| {
-                Map::from_iter([(field, inner)]).into()
-            });
+        let nested = document::nested(setup.fields(path, ""), granted.keys().map(entry).collect());
         Files::from_iter((!granted.is_empty()).then(|| (file.into(), nested)))
     }
+}
+
+/// The `A.B` of each of these places that may be in `file`.
+fn fields_in<'a>(file: &'a str, places: &'a [String]) -> impl Iterator<Item = &'a str> {
+    let places = places.iter().filter_map(|place| place.split_once('#'));
+    places.filter(move |(its, _)| its.is_empty() || *its == file).map(|(_, path)| path)
 }
 
 fn remove_field(value: &mut Value, fields: &[String]) -> Option<Value> {

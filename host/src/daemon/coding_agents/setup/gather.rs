@@ -11,6 +11,7 @@ use boxlink::agents::document::Format;
 use boxlink::agents::providers::LentKey;
 use boxlink_protocol::handshake::Token;
 use boxlink_protocol::os;
+use serde_json::Value;
 use walkdir::WalkDir;
 
 use super::merge::with_status;
@@ -46,6 +47,10 @@ pub struct Gatherer<'a> {
     pub keys: Vec<String>,
     /// By their paths from the box's home.
     pub files: BTreeMap<PathBuf, Content>,
+    /// By their paths from the top of the checkout.
+    pub in_checkout: BTreeMap<PathBuf, Content>,
+    /// The fields of each file that hold the user's rules, or null for a whole file or folder.
+    pub rules: BTreeMap<PathBuf, Value>,
     pub notes: Vec<String>,
 }
 
@@ -55,15 +60,36 @@ impl<'a> Gatherer<'a> {
             Some(LentKey::Value(key)) if key.len() >= SHORTEST_SECRET => Some(key.clone()),
             _ => None,
         });
-        Self { needs, places, box_id, keys: keys.collect(), files: BTreeMap::new(), notes: Vec::new() }
+        let agent = &needs.setup.agent;
+        let whole = agent.rules.iter().filter(|name| !name.contains('#'));
+        Self {
+            needs,
+            places,
+            box_id,
+            keys: keys.collect(),
+            files: BTreeMap::new(),
+            in_checkout: BTreeMap::new(),
+            rules: whole.map(|name| (agent.path(name), Value::Null)).collect(),
+            notes: Vec::new(),
+        }
     }
 
     pub fn leave_out(&mut self, host: &Path, why: impl std::fmt::Display) {
         self.notes.push(format!("left out {}: {why}", self.places.shown(host)));
     }
 
+    /// What each start puts back in this file, whatever the box did: some fields, or the whole of it.
+    pub fn rules_in(&self, path: &Path) -> Option<Value> {
+        self.rules.iter().find(|(start, _)| path.starts_with(start)).map(|(_, rules)| rules.clone())
+    }
+
     pub fn carry_all(&mut self, mode: &Mode, status: &str) -> Result<()> {
         let setup = &self.needs.setup;
+        for (_, place) in
+            setup.moved().filter(|(usual, place)| usual.starts_with(&setup.agent.folder) && !place.exists())
+        {
+            self.leave_out(&place, "a variable of yours names it, but it does not exist");
+        }
         for path in setup.agent.setup.iter().map(|name| setup.agent.path(name)) {
             let host = setup.on_host(&path);
             self.carry(&host, &path);
@@ -81,7 +107,10 @@ impl<'a> Gatherer<'a> {
             self.notes.extend(note);
             self.files.insert(path, Content::Made(with_status(&own, status)));
         }
-        self.make_config(mode)
+        self.make_config(mode)?;
+        let omitted: Vec<_> = setup.agent.omit.iter().map(|name| setup.agent.path(name)).collect();
+        self.files.retain(|path, _| !omitted.iter().any(|start| path.starts_with(start)));
+        Ok(())
     }
 
     /// Takes a file or a folder, if it exists.

@@ -24,8 +24,12 @@ pub struct Manifest {
     rules: String,
     /// A digest of the notes that the user was shown.
     pub notes: String,
-    files: BTreeMap<String, Sent>,
+    files: Files,
+    #[serde(default)]
+    in_checkout: Files,
 }
+
+type Files = BTreeMap<String, Sent>;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -67,54 +71,68 @@ impl Manifest {
         stored::write(&file_of(folder, agent), self)
     }
 
-    /// Writes each file that has changed below `stage`. Returns the next manifest, and what leads to it.
-    pub fn compare(&self, gatherer: &mut Gatherer<'_>, stage: &Path) -> io::Result<(Self, Vec<Update>)> {
+    /// Writes each file to send below the stage of the home or the checkout. Returns the next manifest, and what leads to it.
+    pub fn compare(
+        &self,
+        gatherer: &mut Gatherer<'_>,
+        stages: &[PathBuf; 2],
+    ) -> io::Result<(Self, [Vec<Update>; 2])> {
         let rules = Digest::of(format!("{:?}{:?}", gatherer.places, gatherer.keys)).to_string();
-        let (mut next, mut updates) = (Self { rules, ..Self::default() }, Vec::new());
-        for (path, content) in std::mem::take(&mut gatherer.files) {
-            let name = path.display().to_string();
-            let old = self.files.get(&name);
-            let (mut sent, kind, bytes) = match content {
-                Content::Made(text) => {
-                    (Sent { text: Some(text.clone()), ..Sent::default() }, Kind::File, Some(text.into()))
-                }
-                Content::Link(target) => {
-                    (Sent::default(), Kind::Link, Some(target.into_os_string().into_encoded_bytes()))
-                }
-                Content::File { host, meta, has_settings } => {
-                    let has_settled =
-                        meta.modified().is_ok_and(|time| time.elapsed().is_ok_and(|age| age > SETTLING));
-                    let signature = has_settled.then(|| {
-                        format!("{} {} {}.{}", meta.ino(), meta.len(), meta.ctime(), meta.ctime_nsec())
-                    });
-                    if let Some(old) = old.filter(|old| {
-                        self.rules == next.rules && signature.is_some() && old.signature == signature
-                    }) {
-                        gatherer.notes.extend(old.note.clone());
-                        next.files.insert(name, old.clone());
-                        continue;
-                    }
-                    let (bytes, note) = gatherer.read(&host, has_settings);
-                    gatherer.notes.extend(note.clone());
-                    let kind = if meta.mode() & 0o100 == 0 { Kind::File } else { Kind::Executable };
-                    (Sent { signature, note, ..Sent::default() }, kind, bytes)
-                }
-            };
-            sent.content =
-                bytes.as_ref().map(|bytes| (kind, bytes.len() as u64, Digest::of(bytes).to_string()));
-            if sent.content != old.and_then(|old| old.content.clone()) {
-                bytes.map_or(Ok(()), |bytes| write(&stage.join(&path), kind, &bytes))?;
-                updates.push(update(path, old, Some(&sent)));
-            }
-            next.files.insert(name, sent);
-        }
-        let removed = self
-            .files
-            .iter()
-            .filter(|(name, sent)| sent.content.is_some() && !next.files.contains_key(*name));
-        updates.extend(removed.map(|(name, sent)| update(name.into(), Some(sent), None)));
-        Ok((next, updates))
+        let (home, checkout) =
+            (std::mem::take(&mut gatherer.files), std::mem::take(&mut gatherer.in_checkout));
+        let (files, for_home) = compare(&self.files, home, self.rules == rules, gatherer, &stages[0])?;
+        let (in_checkout, for_checkout) =
+            compare(&self.in_checkout, checkout, self.rules == rules, gatherer, &stages[1])?;
+        Ok((Self { rules, notes: String::new(), files, in_checkout }, [for_home, for_checkout]))
     }
+}
+
+fn compare(
+    before: &Files,
+    now: BTreeMap<PathBuf, Content>,
+    has_same_rules: bool,
+    gatherer: &mut Gatherer<'_>,
+    stage: &Path,
+) -> io::Result<(Files, Vec<Update>)> {
+    let (mut next, mut updates) = (Files::new(), Vec::new());
+    for (path, content) in now {
+        let name = path.display().to_string();
+        let (old, rules) = (before.get(&name), gatherer.rules_in(&path));
+        let (mut sent, kind, bytes) = match content {
+            Content::Made(text) => {
+                (Sent { text: Some(text.clone()), ..Sent::default() }, Kind::File, Some(text.into()))
+            }
+            Content::Link(target) => {
+                (Sent::default(), Kind::Link, Some(target.into_os_string().into_encoded_bytes()))
+            }
+            Content::File { host, meta, has_settings } => {
+                let has_settled =
+                    meta.modified().is_ok_and(|time| time.elapsed().is_ok_and(|age| age > SETTLING));
+                let signature = has_settled
+                    .then(|| format!("{} {} {}.{}", meta.ino(), meta.len(), meta.ctime(), meta.ctime_nsec()));
+                if let Some(old) = old.filter(|old| {
+                    has_same_rules && rules.is_none() && signature.is_some() && old.signature == signature
+                }) {
+                    gatherer.notes.extend(old.note.clone());
+                    next.insert(name, old.clone());
+                    continue;
+                }
+                let (bytes, note) = gatherer.read(&host, has_settings);
+                gatherer.notes.extend(note.clone());
+                let kind = if meta.mode() & 0o100 == 0 { Kind::File } else { Kind::Executable };
+                (Sent { signature, note, ..Sent::default() }, kind, bytes)
+            }
+        };
+        sent.content = bytes.as_ref().map(|bytes| (kind, bytes.len() as u64, Digest::of(bytes).to_string()));
+        if sent.content != old.and_then(|old| old.content.clone()) || (rules.is_some() && bytes.is_some()) {
+            bytes.map_or(Ok(()), |bytes| write(&stage.join(&path), kind, &bytes))?;
+            updates.push(Update { rules, ..update(path, old, Some(&sent)) });
+        }
+        next.insert(name, sent);
+    }
+    let removed = before.iter().filter(|(name, sent)| sent.content.is_some() && !next.contains_key(*name));
+    updates.extend(removed.map(|(name, sent)| update(name.into(), Some(sent), None)));
+    Ok((next, updates))
 }
 
 fn update(path: PathBuf, old: Option<&Sent>, new: Option<&Sent>) -> Update {
@@ -124,6 +142,7 @@ fn update(path: PathBuf, old: Option<&Sent>, new: Option<&Sent>) -> Update {
         new: new.and_then(Sent::version),
         old_text: old.and_then(|old| old.text.clone()),
         new_text: new.and_then(|new| new.text.clone()),
+        rules: None,
     }
 }
 

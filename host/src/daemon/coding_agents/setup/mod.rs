@@ -5,23 +5,26 @@ mod gather;
 mod manifest;
 mod merge;
 mod places;
+mod project;
 pub mod redact;
 mod references;
 
 use std::path::PathBuf;
 
 use boxlink::agents::{Mode, Variables};
-use boxlink::{Error, Result};
+use boxlink::{Error, OsBytes, Result, Workspace};
 use boxlink_protocol::message::tools::Digest;
 use boxlink_protocol::os;
 
 use self::gather::Gatherer;
 use self::manifest::Manifest;
 pub use self::manifest::files_made_for;
+use self::merge::Root;
 use self::places::Places;
 use super::Launch;
 use super::needs::Needs;
 use crate::daemon::boxes::Managed;
+use crate::daemon::workspace::git::Git;
 use crate::daemon::{blocking, briefing};
 
 /// How many things that were left out are named at each start. The rest are in a file.
@@ -31,6 +34,8 @@ const ALL_NOTES: &str = "left-out.txt";
 pub struct Refreshed {
     /// What the agent's process gets.
     pub variables: Variables,
+    /// The user's, with paths and URLs as the box has them.
+    pub arguments: Vec<OsBytes>,
     pub notes: Vec<String>,
     /// Whether the notes differ from those of the last start.
     pub is_news: bool,
@@ -45,20 +50,30 @@ pub async fn refresh(sandbox: &Managed, needs: Needs, mode: Mode, launch: &Launc
     let shared: Vec<PathBuf> = record.all_mounts().into_iter().map(|mount| mount.path).collect();
     let places = Places::new(&needs.setup, launch, record.workspace.is_some(), shared);
     let stage = sandbox.scratch_folder().map_err(cannot())?;
-    let (at, failed, name, stored_in) = (stage.path().to_owned(), cannot(), agent.clone(), folder.clone());
-    let (variables, mut notes, old, mut new, updates) = blocking(move || {
+    let (home, checkout) = (Root::home(stage.path()), Root::checkout(stage.path(), &launch.workspace));
+    let (at, failed, name, stored_in) =
+        ([home.stage.clone(), checkout.stage.clone()], cannot(), agent.clone(), folder.clone());
+    let (variables, arguments, mut notes, old, mut new, [in_home, in_checkout]) = blocking(move || {
         let old = Manifest::load(&stored_in, &name)?;
         let mut gatherer = Gatherer::new(&needs, places, record.id);
-        let variables = gatherer.variables(&mode, &record.env);
+        let (variables, arguments) = (gatherer.variables(&mode, &record.env), gatherer.arguments());
         gatherer.carry_all(&mode, &status)?;
+        if record.workspace.is_some() {
+            gatherer.carry_project(
+                &Git::new(&needs.setup.project, &record.surroundings),
+                record.mode() == Workspace::Mount,
+            );
+        }
         let (new, updates) = old.compare(&mut gatherer, &at).map_err(failed)?;
-        Ok((variables, [needs.notes.clone(), gatherer.notes].concat(), old, new, updates))
+        Ok((variables, arguments, [needs.notes.clone(), gatherer.notes].concat(), old, new, updates))
     })
     .await?;
     notes.sort();
     notes.dedup();
     new.notes = Digest::of(notes.concat()).to_string();
-    let conflicts = merge::apply(sandbox, stage.path(), updates).await?;
+    let conflicts =
+        [merge::apply(sandbox, &home, in_home).await?, merge::apply(sandbox, &checkout, in_checkout).await?]
+            .concat();
     let is_news = (new.notes != old.notes && !notes.is_empty()) || !conflicts.is_empty();
     notes.splice(..0, conflicts);
     if notes.len() > MAX_NOTES {
@@ -72,5 +87,5 @@ pub async fn refresh(sandbox: &Managed, needs: Needs, mode: Mode, launch: &Launc
     if new != old {
         blocking(move || new.save(&folder, &agent)).await?;
     }
-    Ok(Refreshed { variables, notes, is_news })
+    Ok(Refreshed { variables, arguments, notes, is_news })
 }

@@ -15,7 +15,7 @@ static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
         | \bA[KS]IA[A-Z0-9]{16}\b
         | \beyJ[\w-]{10,}\.eyJ[\w-]{10,}\.[\w-]{16,}
         | -----BEGIN[\ A-Z]*PRIVATE\ KEY[\ A-Z]*-----[\s\w+/=:,\\-]{64,}?-----END[\ A-Z]*-----
-        | ( (?i:bearer)\ | hooks\.slack\.com/services/ | discord\.com/api/webhooks/
+        | ( (?i:bearer)\ | -\ [\w-]+= | hooks\.slack\.com/services/ | discord\.com/api/webhooks/
           | (?i:api[_-]?key|token|secret|password)[\x22']?\ ?[=:]\ ?[\x22']? ) [\w+/-]{20,}
         | ( ://[\w.%-]+: ) [^\s/@$\{<]{4,} (@)";
     Regex::new(pattern).expect("the pattern is valid")
@@ -129,9 +129,11 @@ mod tests {
         ] {
             assert!(is_secret(&names.split('.').collect::<Vec<_>>(), value), "{names}");
         }
-        let text =
-            "a ghp_0123456789abcdefghij b Bearer 9f86d081884c7d659a2fea c x://me:hunter2@db d my-own-key";
+        let text = "a ghp_0123456789abcdefghij b Bearer 9f86d081884c7d659a2fea c x://me:hunter2@db d my-own-key\n- gemini=9f86d081884c7d659a2fea";
         let clean = String::from_utf8(tokens(text.as_bytes(), &["my-own-key".into()]).unwrap()).unwrap();
-        assert_eq!(clean.replace("boxlink_removed_a_secret", "_"), "a _ b Bearer _ c x://me:_@db d _");
+        assert_eq!(
+            clean.replace("boxlink_removed_a_secret", "_"),
+            "a _ b Bearer _ c x://me:_@db d _\n- gemini=_"
+        );
     }
 }

@@ -5,6 +5,7 @@
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use boxlink::agents::files_matching;
 use boxlink_protocol::os;
 
 use super::gather::Gatherer;
@@ -15,6 +16,9 @@ const MAX_IMPORT_DEPTH: usize = 5;
 
 /// The most files in a folder that a setting names.
 const MAX_NAMED_FILES: usize = 10_000;
+
+/// Stands for `\ ` while a text is split into words.
+const ESCAPED_SPACE: &str = "\0";
 
 const COMMAND_FIELDS: [&str; 2] = ["command", "notify"];
 const SCRIPTS: [&str; 12] = ["bash", "cjs", "fish", "jq", "js", "lua", "mjs", "pl", "py", "rb", "sh", "ts"];
@@ -61,12 +65,13 @@ impl Gatherer<'_> {
         if depth >= MAX_IMPORT_DEPTH || !has_extension(host, &PROSE) {
             return;
         }
-        let text = os::read_text(host).unwrap_or_default();
+        let text = os::read_text(host).unwrap_or_default().replace("\\ ", ESCAPED_SPACE);
         let outside_code = text.split("```").step_by(2).flat_map(|prose| prose.split('`').step_by(2));
         let words = outside_code.flat_map(str::split_whitespace).filter_map(|word| word.strip_prefix('@'));
         let real = host.canonicalize().unwrap_or_default();
         for word in words.flat_map(|word| [word, word.trim_end_matches(['.', ',', ';', ':', ')'])]) {
-            let beside = |file: &Path| self.resolve(word, file.parent().zip(path.parent()));
+            let word = word.replace(ESCAPED_SPACE, " ");
+            let beside = |file: &Path| self.resolve(&word, file.parent().zip(path.parent()));
             let Some(named) = beside(host).or_else(|| beside(&real)).filter(|named| named.host.is_file())
             else {
                 continue;
@@ -78,11 +83,23 @@ impl Gatherer<'_> {
         }
     }
 
-    /// Takes what one setting of `file` names. `names` are the fields that lead to it.
-    pub fn follow_setting(&mut self, file: &Path, names: &[&str], value: &str) {
+    /// The box's path for an argument that is the whole path of a file.
+    pub fn follow_argument(&mut self, word: &str) -> Option<String> {
+        if !word.starts_with('/') || !Path::new(word).is_file() {
+            return None;
+        }
+        self.resolve(word, None).map(|named| self.carry_named(named));
+        Some(self.places.rewrite(word))
+    }
+
+    /// Takes what one setting names. Its file is `file` on the host and `path` in the box, and `names` lead to it.
+    pub fn follow_setting(&mut self, file: &Path, path: &Path, names: &[&str], value: &str) {
         let setup = &self.needs.setup;
         let (field, folder) = (names.last().copied().unwrap_or_default(), setup.on_host(&setup.agent.folder));
-        let from = Some((folder.as_path(), setup.agent.folder.as_path()));
+        let is_own = path.starts_with(&setup.agent.folder);
+        let from =
+            file.parent().zip(path.parent()).filter(|_| is_own).or(Some((&folder, &setup.agent.folder)));
+        let is_path = setup.agent.path_fields.iter().any(|name| name == field);
         for word in value.split("{file:").skip(1).filter_map(|rest| Some(rest.split_once('}')?.0)) {
             match self.resolve(word, from) {
                 Some(named) if has_extension(&named.host, &PROSE) => _ = self.carry_named(named),
@@ -95,9 +112,14 @@ impl Gatherer<'_> {
         }
         if COMMAND_FIELDS.contains(&field) {
             self.follow_command(value, names.len() > 1);
-        } else if let Some(named) =
-            self.resolve(value, from).filter(|_| setup.agent.path_fields.iter().any(|name| name == field))
-        {
+        } else if let Some((start, _)) = value.split_once('*').filter(|_| is_path) {
+            let (top, pattern) = value.split_at(start.rfind('/').map_or(0, |at| at + 1));
+            let Some(Named { host: top, in_box }) = self.resolve(top, from) else { return };
+            let in_box = in_box.unwrap_or_else(|| self.places.place_for(&top));
+            for host in files_matching(&top, pattern).take(MAX_NAMED_FILES) {
+                self.carry(&host, &in_box.join(host.strip_prefix(&top).unwrap_or("".as_ref())));
+            }
+        } else if let Some(named) = self.resolve(value, from).filter(|_| is_path) {
             let is_carried = setup
                 .agent
                 .setup
@@ -110,6 +132,21 @@ impl Gatherer<'_> {
                     self.leave_out(&named.host, "the folder holds too much")
                 }
                 () => _ = self.carry_named(named),
+            }
+        }
+    }
+
+    /// People keep their secrets in files that scripts source, so those are not taken unasked.
+    fn name_sourced(&mut self, script: &Path) {
+        let (setup, text) = (&self.needs.setup, os::read_text(script).unwrap_or_default());
+        let sourced = text.lines().filter_map(|line| match shlex::split(line)?.as_slice() {
+            [verb, file, ..] if verb == "." || verb == "source" => self.resolve(file, None),
+            _ => None,
+        });
+        for named in sourced.collect::<Vec<_>>() {
+            if !named.host.starts_with(setup.on_host(&setup.agent.folder)) {
+                let script = self.places.shown(script);
+                self.leave_out(&named.host, format_args!("{script} sources it, and it may hold secrets"));
             }
         }
     }
@@ -137,6 +174,7 @@ impl Gatherer<'_> {
             {
                 self.carry(&folder.join(below), &setup.agent.folder.join(below));
             }
+            self.name_sourced(&host);
         }
         let Some(program) = words.first().filter(|word| starts_command && !word.contains('/')) else {
             return;
