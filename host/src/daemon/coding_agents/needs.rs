@@ -1,5 +1,6 @@
 //! Finds on the host all that an agent's start needs: its program, keys and MCP servers.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
 use boxlink::agents::installation::{self, Installation};
@@ -163,7 +164,7 @@ fn find_servers(
     let mut found = BTreeMap::new();
     let others = agents.iter().filter(|other| other.name != setup.agent.name);
     let mut others = others.filter_map(|other| UserSetup::read(other, &setup.project, &setup.variables).ok());
-    let mut next = Some(setup.clone()).filter(|_| !wanted.is_empty());
+    let mut next = (!wanted.is_empty()).then_some(Cow::Borrowed(setup));
     while let Some(setup) = next {
         let entries = mcp::entries(&setup);
         for &name in wanted {
@@ -171,7 +172,7 @@ fn find_servers(
                 found.entry(name.clone()).or_insert(server);
             }
         }
-        next = (found.len() < wanted.len()).then(|| others.next()).flatten();
+        next = (found.len() < wanted.len()).then(|| others.next()).flatten().map(Cow::Owned);
     }
     found
 }

@@ -54,7 +54,8 @@ pub async fn refresh(sandbox: &Managed, needs: Needs, mode: Mode, launch: &Launc
     let (at, failed, name, stored_in) =
         ([home.stage.clone(), checkout.stage.clone()], cannot(), agent.clone(), folder.clone());
     let (variables, arguments, mut notes, old, mut new, [in_home, in_checkout]) = blocking(move || {
-        let old = Manifest::load(&stored_in, &name)?;
+        // For a large set-up, this takes as long as the walk.
+        let loading = std::thread::spawn(move || Manifest::load(&stored_in, &name));
         let mut gatherer = Gatherer::new(&needs, places, record.id);
         let (variables, arguments) = (gatherer.variables(&mode, &record.env), gatherer.arguments());
         gatherer.carry_all(&mode, &status)?;
@@ -64,6 +65,7 @@ pub async fn refresh(sandbox: &Managed, needs: Needs, mode: Mode, launch: &Launc
                 record.mode() == Workspace::Mount,
             );
         }
+        let old = loading.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
         let (new, updates) = old.compare(&mut gatherer, &at).map_err(failed)?;
         Ok((variables, arguments, [needs.notes.clone(), gatherer.notes].concat(), old, new, updates))
     })
