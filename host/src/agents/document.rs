@@ -1,7 +1,9 @@
 //! An agent's configuration files as one kind of value, and the merging of them.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
+use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 /// The kinds of file that are read field by field.
@@ -27,7 +29,7 @@ impl Format {
     /// An empty file is an empty table. An error names the place, and quotes nothing.
     pub fn parse(self, text: &str) -> Result<Value, String> {
         let value = match self {
-            // The strict parser is several times as fast, and Claude Code's state runs to megabytes.
+            // The strict parser is several times as fast.
             Self::Json => serde_json::from_str(text)
                 .or_else(|_| jsonc_parser::parse_to_serde_value(text, &Default::default()))
                 .map_err(|error| error.to_string())?,
@@ -51,6 +53,12 @@ impl Format {
         Ok(if value == Value::Null { Map::new().into() } else { value })
     }
 
+    /// As [`Self::parse`], but it may leave out what none of `paths` leads to. Claude Code's state runs to megabytes.
+    pub fn parse_some(self, text: &str, paths: &[Vec<String>]) -> Result<Value, String> {
+        let paths: Vec<_> = paths.iter().map(Vec::as_slice).collect();
+        pick(text, &paths).ok().filter(|_| self == Self::Json).map_or_else(|| self.parse(text), Ok)
+    }
+
     pub fn print(self, value: &Value) -> Result<String, String> {
         match self {
             Self::Json => {
@@ -65,6 +73,19 @@ impl Format {
             }
         }
     }
+}
+
+fn pick(json: &str, paths: &[&[String]]) -> serde_json::Result<Value> {
+    if paths.iter().any(|path| path.is_empty()) {
+        return serde_json::from_str(json);
+    }
+    let fields: BTreeMap<String, &RawValue> = serde_json::from_str(json)?;
+    let wanted = fields.into_iter().filter_map(|(name, raw)| {
+        let below: Vec<_> =
+            paths.iter().filter_map(|path| path.strip_prefix(std::slice::from_ref(&name))).collect();
+        (!below.is_empty()).then(|| Ok((name, pick(raw.get(), &below)?)))
+    });
+    wanted.collect()
 }
 
 /// What these names lead to.
@@ -170,6 +191,18 @@ mod tests {
             merge_changes(Some(&base), Some(&host), Some(&inside)),
             Some(json!({"model": "b", "theme": "light", "deny": ["x", "z", "w"], "both": {"new": 2}}))
         );
+    }
+
+    #[test]
+    fn a_part_of_a_file_is_read_without_the_rest() {
+        let paths = [vec!["a".into()], vec!["b".into(), "c".into()]];
+        let parse = |text| Format::Json.parse_some(text, &paths);
+        assert_eq!(
+            parse(r#"{"a": [1], "b": {"c": 2, "d": 3}, "e": 4}"#),
+            Ok(json!({"a": [1], "b": {"c": 2}}))
+        );
+        assert_eq!(parse(r#"{"a": 1, "b": 2, /* mine */}"#), Ok(json!({"a": 1, "b": 2})));
+        assert!(parse(r#"{"a": 1, "e": }"#).is_err());
     }
 
     #[test]

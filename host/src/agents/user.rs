@@ -107,12 +107,24 @@ impl UserSetup {
             if let Some(text) =
                 os::if_present(os::read_text(&file)).map_err(|error| cannot(os::reason(&error)))?
             {
-                found.push((name, format.parse(&text).map_err(cannot)?));
+                let top = format.parse_some(&text, &self.wanted_of(&name)).map_err(cannot)?;
+                found.push((name, top));
             } else if file.is_symlink() {
                 return Err(cannot("it is a link to a file that does not exist".into()));
             }
         }
         Ok(found)
+    }
+
+    /// The paths of the fields that matter in this file.
+    fn wanted_of(&self, file: &str) -> Vec<Vec<String>> {
+        let Some(only) = self.agent.only.get(file) else { return vec![Vec::new()] };
+        let servers =
+            self.agent.mcp_from.iter().filter_map(|place| place.strip_prefix(file)?.strip_prefix('#'));
+        only.iter()
+            .map(|field| vec![field.clone()])
+            .chain(servers.map(|path| self.fields(path, "")))
+            .collect()
     }
 
     /// A name with a `*` stands for the files in the agent's folder that match it.

@@ -103,8 +103,8 @@ pub async fn exchange(
         }
         drop(to_git);
         // A missing git is the thing to report, not the host's git's surprise at it.
-        let ending =
-            if advertisement.is_empty() { Some(control.receive::<Reply<Event>>().await??) } else { None };
+        let was_silent = advertisement.is_empty() && total == 0;
+        let ending = if was_silent { Some(control.receive::<Reply<Event>>().await??) } else { None };
         if let Some(Event::Exited(exit)) = ending {
             let mut said = Vec::new();
             let _ = stream.receiver(Lane::Error).take(MAX_COMPLAINT).read_to_end(&mut said).await;

@@ -66,6 +66,8 @@ fn diff_goes_through_the_users_pager_and_cannot_be_made_to_hide_a_line() {
 fn merge_brings_what_diff_showed_or_says_what_is_not_committed() {
     let forge = project();
     forge.ok(&format!("{COMMIT} cd p; echo draft >draft; boxlink up b; c mine; X b touch work"));
+    // Within one second, the mirror has the snapshot already, and its git hangs up at once.
+    forge.ok("cd p; for _ in $(seq 20); do boxlink diff >/dev/null; done");
     forge.fails("cd p; boxlink git merge", 125, "has not committed its changes to work");
     forge.ok(
         "cd p; boxlink git merge --commit='The work'; test -e work; test \"$(git status -s)\" = '?? draft'",
