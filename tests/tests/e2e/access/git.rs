@@ -6,7 +6,7 @@ use boxlink_tests::forge::Forge;
 use super::{asks, assert_no_credential_inside, ok, refused};
 
 pub const LFS: &str = "git lfs install; git lfs track '*.bin'; head -c 300000 /dev/urandom >big.bin; commit a; git push -qu origin HEAD
-    git clone -qb boxlink/b $(git remote get-url origin) /tmp/again; cmp big.bin /tmp/again/big.bin";
+    git clone -qb $(git branch --show-current) $(git remote get-url origin) /tmp/again; cmp big.bin /tmp/again/big.bin";
 
 fn the_rules_hold(forge: &Forge) {
     ok(
