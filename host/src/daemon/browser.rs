@@ -14,7 +14,7 @@ use super::approvals::{Ask, Caller, authorise, refuse};
 use super::boxes::Managed;
 use super::forward;
 use super::policy::{Door, Kind, Need};
-use super::proxy::upstream::server_of;
+use super::proxy::upstream::{is_localhost, server_of};
 
 const EVENT: &str = "browser";
 const MAX_URL: usize = 8 << 10;
@@ -24,7 +24,7 @@ const OPENER: &str = if cfg!(target_os = "macos") { "open" } else { "xdg-open" }
 /// The port of a URL that leads to the machine that opens it.
 fn loopback_port(url: &str) -> Option<u16> {
     let server = server_of(&url.parse().ok().filter(|url: &Uri| url.scheme().is_some())?)?;
-    ["localhost", "127.0.0.1", "::1"].contains(&server.name.as_str()).then_some(server.port)
+    is_localhost(&server).then_some(server.port)
 }
 
 /// Returns as soon as the user has been asked, since a program that opens a page does not expect to wait.

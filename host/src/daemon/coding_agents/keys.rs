@@ -12,14 +12,13 @@ use crate::daemon::boxes::Managed;
 const OUR_ALIASES: &str = ".boxlink.internal=";
 
 pub async fn lend(sandbox: &Managed, needs: &Needs, more_servers: &[String]) -> Result<()> {
-    let found = || needs.apis.iter().flat_map(|api| api.keys.iter().map(move |key| (api, key)));
     let (scope, earlier) = (Some(&sandbox.name), sandbox.record().lent_keys.clone());
     let file = sandbox.context.config.file()?;
     let current = |key: &str| Key::find(key).map(|key| file.lookup(scope, &key));
 
     // The box's own value of each setting. An empty one is removed.
     let (mut wanted, mut lent) = (Vec::new(), BTreeSet::new());
-    for (api, key) in found() {
+    for (api, key) in needs.keys() {
         let setting = |last| format!("keys.{}.{last}", key.variable);
         if key.key.is_some() {
             wanted.push((setting("source"), vec!["given".into()]));
@@ -46,7 +45,7 @@ pub async fn lend(sandbox: &Managed, needs: &Needs, more_servers: &[String]) -> 
     wanted.push(("mcp.servers".into(), servers));
 
     // No key is held while its rule names another server: the old goes first, and the new comes last.
-    let keys = found().filter_map(|(_, key)| Some((key.variable.clone(), key.key.clone()?)));
+    let keys = needs.keys().filter_map(|(_, key)| Some((key.variable.clone(), key.key.clone()?)));
     let keys: std::collections::BTreeMap<_, _> = keys.collect();
     wanted.retain(|(key, value)| current(key).is_ok_and(|(now, _)| now != *value));
     let moves = |name: &String| wanted.iter().any(|(key, _)| key.starts_with(&format!("keys.{name}.")));

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use boxlink::agents::installation::{self, Installation};
 use boxlink::agents::mcp::{self, McpServer};
-use boxlink::agents::providers::{self, ModelApi};
+use boxlink::agents::providers::{self, FoundKey, ModelApi};
 use boxlink::agents::{UserSetup, Variables};
 use boxlink::settings::KeySource;
 use boxlink::{Agent, Error, Mount, OsBytes, Result};
@@ -125,6 +125,11 @@ impl Needs {
             })
         })
         .await
+    }
+
+    /// Each key, with the provider that it is for.
+    pub fn keys(&self) -> impl Iterator<Item = (&ModelApi, &FoundKey)> {
+        self.apis.iter().flat_map(|api| api.keys.iter().map(move |key| (api, key)))
     }
 
     /// What to add to `net.allow`. A server that has a key or an alias needs no rule.

@@ -7,8 +7,8 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-use boxlink::agents::Variables;
 use boxlink::agents::providers::BorrowedToken;
+use boxlink::agents::{Variables, document};
 use boxlink_protocol::os;
 use serde_json::Value;
 use tokio::io::AsyncWriteExt;
@@ -32,7 +32,7 @@ async fn current(token: &BorrowedToken) -> io::Result<(Secret, bool)> {
     let file = token.file.clone();
     let text = tokio::task::spawn_blocking(move || os::read_text(&file).map_err(os::about(&file))).await??;
     let top: Value = serde_json::from_str(&text)?;
-    let text = token.fields.iter().fold(&top, |value, field| &value[field]).as_str().unwrap_or_default();
+    let text = document::field(&top, &token.fields).and_then(Value::as_str).unwrap_or_default();
     let claims = text.split('.').nth(1).and_then(|claims| BASE64_URL_SAFE_NO_PAD.decode(claims).ok());
     let expires = claims.and_then(|claims| serde_json::from_slice::<Value>(&claims).ok()?["exp"].as_u64());
     Ok((Secret::new(text)?, expires.is_none_or(|expires| expires > (os::wall_clock() + MARGIN).as_secs())))

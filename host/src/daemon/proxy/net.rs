@@ -80,7 +80,7 @@ pub async fn check_urls(sandbox: &Managed, text: &str) -> Result<()> {
     let words = text.split(|c: char| c.is_whitespace() || "\"'<>(),\\".contains(c));
     let urls = words.filter(|word| word.starts_with("http://") || word.starts_with("https://"));
     for server in urls.filter_map(|url| super::upstream::server_of(&url.parse().ok()?)).take(MAX_URLS) {
-        let passes = ["localhost", "127.0.0.1", "::1"].contains(&server.name.as_str())
+        let passes = super::upstream::is_localhost(&server)
             || super::credential_hosts(&settings, true).contains(&server)
             || is_allowed(sandbox, &settings, &server)
             || approvals::is_answered(sandbox, &ask_for(&server));

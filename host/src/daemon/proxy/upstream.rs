@@ -51,6 +51,11 @@ impl tower_service::Service<Uri> for Connector {
     }
 }
 
+/// Whether it has one of the usual names of the machine that dials it.
+pub fn is_localhost(server: &Endpoint) -> bool {
+    ["localhost", "127.0.0.1", "::1"].contains(&server.name.as_str())
+}
+
 pub fn server_of(url: &Uri) -> Option<Endpoint> {
     Endpoint::parse(url.authority()?.as_str(), if url.scheme_str() == Some("http") { 80 } else { 443 }).ok()
 }

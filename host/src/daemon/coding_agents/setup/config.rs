@@ -19,12 +19,12 @@ const KEY_TAIL: usize = 20;
 impl Gatherer<'_> {
     /// The variables of the agent's process. `own` are the box's, which the user set.
     pub fn variables(&mut self, mode: &Mode, own: &Variables) -> Variables {
-        let (setup, apis) = (&self.needs.setup, &self.needs.apis);
+        let (needs, setup) = (self.needs, &self.needs.setup);
         let ours = setup.agent.env.iter().chain(&mode.env).filter(|(name, _)| !own.contains_key(*name));
         let mut variables: Variables = ours.map(|(name, value)| (name.clone(), value.clone())).collect();
         variables.extend((!own.contains_key("BROWSER")).then(|| ("BROWSER".into(), "xdg-open".into())));
         let is_key = |name: &String| {
-            apis.iter().flat_map(|api| &api.keys).any(|key| key.variable == *name)
+            needs.keys().any(|(_, key)| key.variable == *name)
                 || setup.agent.providers.iter().any(|provider| provider.keys.contains(name))
         };
         let mut named = Vec::new();
@@ -181,7 +181,7 @@ impl Gatherer<'_> {
 
     /// The host runs each program that prints a key, so the box gets one that prints the placeholder.
     fn replace_key_programs(&self, file: &str, value: &mut Value) {
-        for (api, key) in self.needs.apis.iter().flat_map(|api| api.keys.iter().map(move |key| (api, key))) {
+        for (api, key) in self.needs.keys() {
             for path in fields_in(file, key.program_at.as_slice()) {
                 let names = self.needs.setup.fields(path, &api.name);
                 if remove_field(value, &names).is_some() {

@@ -56,7 +56,7 @@ pub struct Gatherer<'a> {
 
 impl<'a> Gatherer<'a> {
     pub fn new(needs: &'a Needs, places: Places, box_id: Token) -> Self {
-        let keys = needs.apis.iter().flat_map(|api| &api.keys).filter_map(|found| match &found.key {
+        let keys = needs.keys().filter_map(|(_, found)| match &found.key {
             Some(LentKey::Value(key)) if key.len() >= SHORTEST_SECRET => Some(key.clone()),
             _ => None,
         });

@@ -25,12 +25,10 @@ impl Gatherer<'_> {
                 self.leave_out(&host, "it is behind a link");
                 continue;
             }
-            match self.read(&host, true) {
-                (Some(bytes), note) => {
-                    self.notes.extend(note);
-                    self.add_to_checkout(name, String::from_utf8_lossy(&bytes).into());
-                }
-                (None, note) => self.notes.extend(note),
+            let (bytes, note) = self.read(&host, true);
+            self.notes.extend(note);
+            if let Some(bytes) = bytes {
+                self.add_to_checkout(name, String::from_utf8_lossy(&bytes).into());
             }
         }
     }
