@@ -16,6 +16,7 @@ mod sync;
 mod task;
 mod tools;
 mod workspace;
+mod written;
 
 use std::ffi::OsString;
 use std::io::Write;

@@ -53,7 +53,7 @@ pub async fn serve(
             let apply = move || {
                 let tree =
                     Reader::start(lane, Wanted::anything(), Arc::default()).map_err(io::Error::other)?;
-                sync::apply(&root, changes, tree, &journals, name)
+                sync::apply(&root, changes, tree, &journals, name, boxlink_protocol::os::umask())
             };
             control.send_list(blocking(apply).await?).await?;
         }

@@ -74,9 +74,8 @@ fn git_folder(checkout: &Path) -> PathBuf {
 fn add_watches(inotify: &Inotify, git: &Path) -> io::Result<()> {
     let events = AddWatchFlags::IN_MOVED_TO | AddWatchFlags::IN_CREATE | AddWatchFlags::IN_DELETE;
     inotify.add_watch(git, events)?;
-    for folder in
-        WalkDir::new(git.join("refs/heads")).into_iter().flatten().filter(|entry| entry.file_type().is_dir())
-    {
+    let refs = ["refs/heads", "refs/tags"].into_iter().flat_map(|kind| WalkDir::new(git.join(kind)));
+    for folder in refs.flatten().filter(|entry| entry.file_type().is_dir()) {
         // It may have gone since it was listed, which its parent's watch reports.
         let _ = inotify.add_watch(folder.path(), events);
     }

@@ -66,6 +66,11 @@ impl BoxName {
     pub fn tracking_ref(&self, branch: &str) -> String {
         format!("refs/remotes/{}/{branch}", self.remote())
     }
+
+    /// The host's ref for one of the box's tags. git finds it as `boxlink-NAME/tags/TAG`, and never pushes it.
+    pub fn tag_ref(&self, tag: &str) -> String {
+        format!("refs/{}/tags/{tag}", self.remote())
+    }
 }
 
 /// `url` without a password, a token in place of a user, or a query.

@@ -24,7 +24,7 @@ pub enum ErrorKind {
     Usage,
     /// No box has that name.
     NoSuchBox,
-    /// The box was not removed, because that would lose work.
+    /// The box was not removed or restarted, because that would lose or interrupt work.
     UnsavedWork,
     /// The rules, or the user, refused it.
     Denied,

@@ -17,7 +17,16 @@ pub fn find(settings: &Settings, arch: &str) -> Result<PathBuf> {
 
 /// The same, with an error that says only what is missing.
 pub(crate) fn locate(settings: &Settings, arch: &str) -> std::result::Result<PathBuf, String> {
-    let beside_us = || env::current_exe().ok()?.parent().map(Into::into);
+    // An upgrade may have deleted the folder that a running daemon came from.
+    let programs = [env::current_exe().ok()]
+        .into_iter()
+        .chain(std::iter::once_with(|| which::which("boxlink").ok()?.canonicalize().ok()));
+    let beside_us = || {
+        programs
+            .flatten()
+            .filter_map(|program| Some(program.parent()?.to_owned()))
+            .find(|folder| folder.exists())
+    };
     let folder: PathBuf = settings.guest_dir.clone().or_else(beside_us).unwrap_or_default();
     // The plain name is built with boxlink itself, so on another system it is no Linux program.
     let native = cfg!(target_os = "linux") && arch == env::consts::ARCH;

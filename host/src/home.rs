@@ -89,8 +89,32 @@ impl Home {
         self.state.join("boxes")
     }
 
+    /// The folder that holds one folder for each box that was removed and can be restored.
+    pub fn trash(&self) -> PathBuf {
+        self.state.join("trash")
+    }
+
+    /// The names of the boxes, read from the disk with no daemon.
+    #[doc(hidden)]
+    pub fn box_names(&self) -> Vec<BoxName> {
+        names_in(&self.boxes())
+    }
+
+    /// The same for the trash.
+    #[doc(hidden)]
+    pub fn removed_names(&self) -> Vec<BoxName> {
+        names_in(&self.trash())
+    }
+
     /// The folder of one box.
     pub fn box_folder(&self, name: &BoxName) -> PathBuf {
         self.boxes().join(name.as_str())
     }
+}
+
+/// A folder in the trash has the box's id after its name and a dot.
+fn names_in(folder: &Path) -> Vec<BoxName> {
+    let folders = std::fs::read_dir(folder).into_iter().flatten().flatten();
+    let names = folders.filter_map(|entry| entry.path().file_stem()?.to_str()?.parse().ok());
+    names.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
 }

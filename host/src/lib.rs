@@ -37,6 +37,7 @@ mod forward;
 #[doc(hidden)]
 pub mod guest_binary;
 mod home;
+mod removal;
 #[doc(hidden)]
 pub mod rpc;
 pub mod settings;
@@ -61,6 +62,7 @@ pub use self::doctor::{Check, Verdict};
 pub use self::error::{Error, ErrorKind, Result, UnknownHost};
 pub use self::forward::{Forward, ForwardStatus};
 pub use self::home::Home;
+pub use self::removal::{Remains, Removal, RemovedBox};
 pub use self::sync::{Action, Applied, Direction, EnvFiles, FileKind, PlanEntry, Propagate, Subject};
 pub use self::text::{printable, printable_json};
 

@@ -8,6 +8,7 @@ use std::env;
 use std::path::{Path, PathBuf};
 
 use boxlink_protocol::codec::{MAX_MESSAGE, Message};
+use boxlink_protocol::handshake::Token;
 use boxlink_protocol::message::exec::Exec;
 use boxlink_protocol::os::OsBytes;
 use boxlink_protocol::tree::{Destination, Sources};
@@ -46,10 +47,19 @@ impl<T: Serialize + DeserializeOwned> Message for Answer<T> {
 /// Which box a call is about.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Selector {
-    /// This name, or the only one that starts with it.
+    /// Whichever box has this whole name now.
     Name(String),
     /// The box of the project that holds this folder.
     Project(OsBytes),
+    /// This very box. With any other selector, the first answer to a [`Call::Box`] is the one that was found.
+    Bound(BoxId),
+}
+
+/// Tells a box from any other that has had, or will have, its name.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct BoxId {
+    pub name: BoxName,
+    pub id: Token,
 }
 
 /// The top of the git checkout that holds `folder`, or else the folder itself.
@@ -114,6 +124,10 @@ impl Surroundings {
         self.variables.get(AGENT_VARIABLE).map(Into::into)
     }
 
+    pub fn forget_agent(&mut self) {
+        self.variables.remove(AGENT_VARIABLE);
+    }
+
     /// Makes `command` find programs and servers as the caller would, whatever the daemon's own environment says.
     pub fn apply_to(&self, command: &mut std::process::Command) {
         for name in LOCATING_VARIABLES.iter().chain([&AGENT_VARIABLE]) {
@@ -151,6 +165,10 @@ pub enum Call {
     Box(Selector, BoxCall),
     Health,
     Overview,
+    ListRemoved,
+    /// Takes a name or an id from the trash, and a name to give the box instead.
+    Restore(String, Option<BoxName>),
+    Purge(String),
     /// The answer is an [`AgentReady`]. No other agent starts in that box until the client's end closes.
     StartAgent {
         agent: String,
@@ -163,7 +181,7 @@ pub enum Call {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct AgentReady {
-    pub name: BoxName,
+    pub sandbox: BoxId,
     pub agent: String,
     pub resume: Vec<String>,
     pub running: Option<ProcessId>,
@@ -213,9 +231,7 @@ pub enum Creation {
 pub enum BoxCall {
     Info,
     Down,
-    Remove {
-        force: bool,
-    },
+    Remove(crate::Removal),
     /// Comes with stdout, stderr and, if wanted, stdin. Answers are `exec::Event`s.
     Exec(Exec),
     /// As `Exec`.
@@ -236,7 +252,11 @@ pub enum BoxCall {
         apply: bool,
     },
     /// Answers are batches of the plan, and after an empty message from the client, what was applied.
-    Sync(Subject, Surroundings),
+    Sync {
+        subject: Subject,
+        caller: Surroundings,
+        umask: u32,
+    },
     Undo(Direction),
     Work,
     Expose(Option<crate::Exposure>),

@@ -15,6 +15,14 @@ pub enum Direction {
     Upload,
 }
 
+impl Direction {
+    /// The other way.
+    #[must_use]
+    pub fn reversed(self) -> Self {
+        if self == Self::Download { Self::Upload } else { Self::Download }
+    }
+}
+
 /// What to do about env files that git ignores.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum EnvFiles {

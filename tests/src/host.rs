@@ -49,12 +49,21 @@ impl Default for Host {
 impl Host {
     /// A host whose files are below `parent`.
     pub fn in_folder(parent: &Path) -> Self {
+        Self::made_by(tempfile::Builder::new().prefix("boxlink-"), parent)
+    }
+
+    /// A host whose files are in exactly this folder, for stored files that name it.
+    pub fn at(root: &Path) -> Self {
+        let _ = fs::remove_dir_all(root);
+        Self::made_by(
+            tempfile::Builder::new().prefix(root.file_name().unwrap()).rand_bytes(0),
+            root.parent().unwrap(),
+        )
+    }
+
+    fn made_by(folder: &mut tempfile::Builder<'_, '_>, parent: &Path) -> Self {
         assert!(nix::unistd::geteuid().is_root(), "the end-to-end tests need root; run `make test`");
-        let root = tempfile::Builder::new()
-            .prefix("boxlink-")
-            .permissions(Permissions::from_mode(0o755))
-            .tempdir_in(parent)
-            .unwrap();
+        let root = folder.permissions(Permissions::from_mode(0o755)).tempdir_in(parent).unwrap();
         for folder in ["work", "home", "boxlink"] {
             fs::create_dir(root.path().join(folder)).unwrap();
         }
@@ -225,6 +234,6 @@ impl Host {
 
 impl Drop for Host {
     fn drop(&mut self) {
-        self.run("rm -f ../boxlink/config.toml; boxlink ls | awk 'NR > 1 { print $1 }' | xargs -r boxlink rm -f || :; boxlink daemon stop");
+        self.run("rm -f ../boxlink/config.toml; boxlink ls | awk 'NR > 1 { print $1 }' | xargs -r boxlink rm -f || :; boxlink ls --removed | awk 'NR > 1 { print $2 }' | xargs -r boxlink rm --removed || :; boxlink daemon stop");
     }
 }

@@ -16,6 +16,7 @@ use nix::unistd::{Pid, getegid, geteuid};
 
 use super::account::Account;
 use super::environment::Environment;
+use super::family::Tag;
 use super::spawn::{Launch, Stage, spawn};
 use super::stdio::Stdio;
 
@@ -27,7 +28,12 @@ pub struct Launched {
     pub stdio: Stdio,
 }
 
-pub fn launch(exec: &Exec, base: &Environment, descriptor_limit: libc::rlimit) -> Result<Launched, Failure> {
+pub fn launch(
+    exec: &Exec,
+    base: &Environment,
+    descriptor_limit: libc::rlimit,
+    tag: Option<Tag>,
+) -> Result<Launched, Failure> {
     let account = exec.user.as_deref().map(Account::find).transpose()?;
     let environment = environment_for(exec, base, account.as_ref());
     // Only root may set even the ids that it already has.
@@ -60,6 +66,7 @@ pub fn launch(exec: &Exec, base: &Environment, descriptor_limit: libc::rlimit) -
         terminal: exec.terminal.is_some(),
         account: account.as_ref(),
         descriptor_limit,
+        tag,
     };
     let spawned = match spawn(&launch) {
         // A script with no `#!` line is a shell script, here as everywhere.

@@ -21,7 +21,7 @@ use boxlink_protocol::session::{Control, Stream};
 pub use self::account::Account;
 pub use self::detached::attach;
 pub use self::environment::Environment;
-pub use self::family::descendants;
+pub use self::family::{descendants, orphans};
 pub use self::launch::shell_for;
 pub use self::process::Process;
 pub use self::spawn::reap;

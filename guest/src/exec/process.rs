@@ -2,7 +2,7 @@
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::{Mutex, OnceLock, PoisonError};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use boxlink_protocol::codec;
 use boxlink_protocol::message::exec::{self, Exec, Exit, Input, ProcessId, Signal, Size};
@@ -12,10 +12,12 @@ use nix::unistd::Pid;
 use tokio::sync::watch;
 
 use super::detached::Kept;
-use super::{family, stdio};
+use super::family::{Family, MAX_COMMAND, Tag};
+use super::stdio;
 
-/// How much of a command line is kept for listing.
-const MAX_COMMAND: usize = 200;
+/// How long processes that ran out of time get between TERM and KILL, and how often they are looked for.
+const TIMEOUT_GRACE: Duration = Duration::from_secs(2);
+const TIMEOUT_POLL: Duration = Duration::from_millis(20);
 
 /// Its pid is used only until it is reaped, on the same thread, so no signal can reach a stranger.
 #[derive(Debug)]
@@ -30,6 +32,7 @@ pub struct Process {
     started: Instant,
     terminal: Mutex<Option<OwnedFd>>,
     timed_out: OnceLock<()>,
+    reaped: OnceLock<()>,
     exit: watch::Sender<Option<Exit>>,
 }
 
@@ -45,6 +48,7 @@ impl Process {
             started: Instant::now(),
             terminal: Mutex::new(terminal),
             timed_out: OnceLock::new(),
+            reaped: OnceLock::new(),
             exit: watch::Sender::default(),
         }
     }
@@ -73,23 +77,40 @@ impl Process {
 
     pub fn was_reaped(&self, exit: Exit) {
         self.terminal.lock().unwrap_or_else(PoisonError::into_inner).take();
-        let by_timeout = self.timed_out.get().is_some() && exit == Exit::Signal(Signal::KILL);
-        self.exit.send_replace(Some(if by_timeout { Exit::TimedOut } else { exit }));
+        self.reaped.get_or_init(|| ());
+        if self.timed_out.get().is_none() {
+            self.exit.send_replace(Some(exit));
+        }
     }
 
     /// Signals the command's process group, as a terminal would. KILL takes its whole tree.
     pub fn signal(&self, signal: Signal) {
-        match self.status() {
-            Some(_) => {}
-            None if signal == Signal::KILL => family::end(self.pid),
+        match self.reaped.get() {
+            Some(()) => {}
+            None if signal == Signal::KILL => Family { leader: self.pid, tag: None }.kill(),
             // SAFETY: `killpg` touches no memory. nix's wrapper has no real-time signals.
             None => _ = unsafe { libc::killpg(self.pid.as_raw(), signal.0.into()) },
         }
     }
 
-    pub fn time_out(&self) {
+    /// Ends all that the command started. It counts as running until then.
+    pub async fn time_out(&self, tag: Tag) {
         self.timed_out.get_or_init(|| ());
-        self.signal(Signal::KILL);
+        let family = Family { leader: self.pid, tag: Some(tag) };
+        let all_end = async || {
+            let wait = async {
+                while self.reaped.get().is_none() || !family.members().is_empty() {
+                    tokio::time::sleep(TIMEOUT_POLL).await;
+                }
+            };
+            tokio::time::timeout(TIMEOUT_GRACE, wait).await.is_ok()
+        };
+        family.terminate();
+        if !all_end().await {
+            family.kill();
+            all_end().await;
+        }
+        self.exit.send_replace(Some(Exit::TimedOut));
     }
 
     pub fn resize(&self, size: Size) {

@@ -15,6 +15,7 @@ use nix::sys::signal::SigSet;
 use nix::unistd::Pid;
 
 use super::account::Account;
+use super::family::Tag;
 
 const STACK_SIZE: usize = 64 << 10;
 
@@ -30,6 +31,7 @@ pub struct Launch<'a> {
     pub terminal: bool,
     pub account: Option<&'a Account>,
     pub descriptor_limit: libc::rlimit,
+    pub tag: Option<Tag>,
 }
 
 /// Where a launch failed.
@@ -86,6 +88,13 @@ fn prepare(launch: &Launch<'_>) -> Result<(), (Stage, Errno)> {
             check(Stage::Setup, libc::ioctl(0, libc::TIOCSCTTY, 0).into())?;
         }
         check(Stage::Setup, libc::setrlimit(libc::RLIMIT_NOFILE, &launch.descriptor_limit).into())?;
+        if let Some(Tag(tag)) = launch.tag {
+            // Where the limit is lower already, the command's session has to do.
+            libc::setrlimit(
+                libc::RLIMIT_LOCKS,
+                &libc::rlimit { rlim_cur: tag, rlim_max: libc::RLIM_INFINITY },
+            );
+        }
         if let Some(Account { uid, gid, groups, .. }) = launch.account {
             check(Stage::User, libc::syscall(libc::SYS_setgroups, groups.len(), groups.as_ptr()))?;
             check(Stage::User, libc::syscall(libc::SYS_setresgid, *gid, *gid, *gid))?;

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use boxlink_protocol::descriptor::{Sink, Source, set_nonblocking};
 use boxlink_protocol::message::exec::{Exec, Size};
@@ -18,6 +19,12 @@ use super::process::Process;
 
 /// A terminal cannot say how much it holds, but it is never more than this.
 const TERMINAL_CAPACITY: usize = 256 << 10;
+
+/// How long a pipe that a command's children still hold is waited on.
+const LINGER: Duration = Duration::from_secs(1);
+
+/// Time that a slow reader takes is not counted against them until they have written this much.
+const LINGER_BYTES: usize = 1 << 20;
 
 const END_OF_FILE: u8 = 4;
 
@@ -136,32 +143,58 @@ impl Input {
     }
 }
 
-/// A command's stdout or stderr, which ends when the command does.
+/// A command's stdout or stderr, which ends when the command does, or soon after if it has left a child writing.
 #[derive(Debug)]
 pub struct Output {
     source: Option<Source>,
     process: Arc<Process>,
-    /// Once the command has ended, how much more is its own.
-    left: Option<usize>,
+    phase: Phase,
+}
+
+#[derive(Debug)]
+enum Phase {
+    Running,
+    /// The command has ended, and a child such as `tee` may still hold some of its output.
+    Lingering {
+        since: Instant,
+        waited: Duration,
+        bytes: usize,
+    },
+    /// Only this much more is passed on.
+    Closing(usize),
 }
 
 impl Output {
     pub fn new(source: Source, process: Arc<Process>) -> Self {
-        Self { source: Some(source), process, left: None }
+        Self { source: Some(source), process, phase: Phase::Running }
     }
 
     /// The next bytes. It can be cancelled safely.
     pub async fn next(&mut self) -> Option<Bytes> {
         let source = self.source.as_mut()?;
-        if self.left.is_none() {
-            tokio::select! {
-                biased;
-                _ = self.process.exit() => self.left = Some(held(source, self.process.has_terminal)),
-                // A terminal that nobody has open any more fails instead of ending.
-                bytes = source.read() => return bytes.ok().flatten(),
-            }
-        }
-        let left = self.left.as_mut()?;
+        let left = loop {
+            self.phase = match &mut self.phase {
+                Phase::Running => tokio::select! {
+                    biased;
+                    _ = self.process.exit() => match self.process.has_terminal {
+                        true => Phase::Closing(TERMINAL_CAPACITY),
+                        false => Phase::Lingering { since: Instant::now(), waited: Duration::ZERO, bytes: 0 },
+                    },
+                    // A terminal that nobody has open any more fails instead of ending.
+                    bytes = source.read() => return bytes.ok().flatten(),
+                },
+                Phase::Lingering { since, waited, bytes } => {
+                    let start = Instant::now();
+                    let goes_on = *waited < LINGER && (since.elapsed() < LINGER || *bytes < LINGER_BYTES);
+                    if goes_on && let Ok(read) = tokio::time::timeout(LINGER - *waited, source.read()).await {
+                        *waited += start.elapsed();
+                        return read.ok().flatten().inspect(|read| *bytes += read.len());
+                    }
+                    Phase::Closing(held(source))
+                }
+                Phase::Closing(left) => break left,
+            };
+        };
         if let Some(bytes) = (*left > 0).then(|| source.read_ready(*left)).flatten() {
             *left -= bytes.len();
             return Some(bytes);
@@ -173,9 +206,9 @@ impl Output {
     }
 }
 
-fn held(source: &Source, is_terminal: bool) -> usize {
+fn held(source: &Source) -> usize {
     let mut count = 0;
     // SAFETY: the pointer is to a live integer.
     let _ = unsafe { bytes_held(source.as_fd().as_raw_fd(), &raw mut count) };
-    if is_terminal { TERMINAL_CAPACITY } else { usize::try_from(count).unwrap_or(0) }
+    usize::try_from(count).unwrap_or(0)
 }

@@ -14,6 +14,7 @@ use nix::unistd::Pid;
 use tokio::time::timeout;
 
 use super::environment::Environment;
+use super::family::Tag;
 use super::launch::{Launched, launch};
 use super::process::Process;
 use super::spawn;
@@ -67,17 +68,18 @@ impl Processes {
 
     pub fn start(&self, exec: &Exec) -> Result<Started, Failure> {
         let mut table = self.table();
-        let Launched { pid, argv, stdio } = launch(exec, &self.environment, self.descriptor_limit)?;
+        let tag = exec.timeout.map(|_| Tag::random());
+        let Launched { pid, argv, stdio } = launch(exec, &self.environment, self.descriptor_limit, tag)?;
         table.last_id = table.last_id.wrapping_add(1);
         let command: Vec<_> = argv.iter().map(|word| word.display().to_string()).collect();
         let process = Arc::new(Process::new(ProcessId(table.last_id), pid, exec, &command, stdio.terminal));
         table.by_id.insert(process.id, process.clone());
         table.running.insert(pid, process.clone());
-        if let Some(limit) = exec.timeout {
+        if let Some((limit, tag)) = exec.timeout.zip(tag) {
             let process = process.clone();
             crate::task::spawn(async move {
                 if timeout(limit, process.exit()).await.is_err() {
-                    process.time_out();
+                    process.time_out(tag).await;
                 }
             });
         }

@@ -8,10 +8,11 @@ use std::os::fd::AsFd;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use boxlink_protocol::codec::Message;
 use boxlink_protocol::message::access::SealingKey;
 use boxlink_protocol::message::{Failure, HostRequest};
 use boxlink_protocol::os;
-use boxlink_protocol::session::{Session, Stream};
+use boxlink_protocol::session::{Control, Session, Stream};
 use nix::sys::prctl;
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
@@ -26,7 +27,7 @@ use crate::access::{self, Access};
 use crate::exec::{self, Environment, Processes};
 use crate::folder::Folder;
 use crate::init::Machine;
-use crate::{files, forward, ssh, sync, tools, workspace};
+use crate::{files, forward, ssh, sync, tools, workspace, written};
 
 /// How long commands get to exit by themselves at shutdown.
 pub const GRACE: Duration = Duration::from_secs(3);
@@ -164,9 +165,19 @@ async fn serve_stream(guest: Arc<Guest>, stream: Stream) {
         HostRequest::KeepKey(key) => {
             control.reply(*guest.sealing_key.get_or_init(|| key)).await.map_err(Into::into)
         }
+        HostRequest::Orphans => control.reply(exec::orphans(guest.parent)).await.map_err(Into::into),
+        HostRequest::Mark => reply(&mut control, written::mark(guest.folder.path())).await,
+        HostRequest::WrittenSinceMark { roots, except } => {
+            let search = move || written::since_mark(guest.folder.path(), &roots, &except);
+            reply(&mut control, crate::task::blocking(search).await).await
+        }
         HostRequest::Tools(desired) => return tools::serve(guest, desired, stream, control).await,
     };
     if let Err(failure) = served {
         control.fail(failure).await;
     }
+}
+
+async fn reply<T: Message>(control: &mut Control, outcome: Result<T, Failure>) -> Result<(), Failure> {
+    Ok(control.reply(outcome?).await?)
 }

@@ -8,8 +8,10 @@ use boxlink_protocol::message::exec::{Exit, Signal, Size};
 use boxlink_protocol::status::{FAILED, NOT_EXECUTABLE, NOT_FOUND};
 use russh::server::{Handle, Msg};
 use russh::{Channel, ChannelMsg, ChannelReadHalf, ChannelWriteHalf, Sig};
+use tokio::sync::Notify;
 use tokio::task::JoinHandle;
 
+use super::end_of_write;
 use crate::exec::{Input, Output, Process, Started};
 
 /// The type of extended data that is stderr.
@@ -25,10 +27,11 @@ impl Command {
     /// A command that did not start is reported as a shell would: a refused request could not say why.
     pub fn relay(started: Result<Started, Failure>, channel: Channel<Msg>, connection: Handle) -> Self {
         let process = started.as_ref().ok().map(|started| started.process.clone());
+        let reader_left = end_of_write::listen();
         let relay = crate::task::spawn(async move {
             let (from_client, to_client) = channel.split();
             let exit = match started {
-                Ok(started) => run(started, from_client, &to_client).await,
+                Ok(started) => run(started, from_client, &to_client, &reader_left).await,
                 Err(failure) => explain(&failure, &to_client).await,
             };
             finish(exit, &to_client, &connection).await;
@@ -63,12 +66,21 @@ impl Drop for Command {
     }
 }
 
-async fn run(started: Started, from_client: ChannelReadHalf, to_client: &ChannelWriteHalf<Msg>) -> Exit {
+async fn run(
+    started: Started,
+    from_client: ChannelReadHalf,
+    to_client: &ChannelWriteHalf<Msg>,
+    reader_left: &Notify,
+) -> Exit {
     let Started { process, stdin, stdout, stderr } = started;
     let output = async {
-        let (stdout, stderr) =
-            (pass_on(Some(stdout), None, to_client), pass_on(stderr, Some(STDERR), to_client));
-        tokio::join!(stdout, stderr, process.exit()).2
+        let stdout = async {
+            tokio::select! {
+                () = pass_on(Some(stdout), None, to_client) => {}
+                () = reader_left.notified() => {}
+            }
+        };
+        tokio::join!(stdout, pass_on(stderr, Some(STDERR), to_client), process.exit()).2
     };
     let input = async {
         feed(stdin, from_client).await;

@@ -43,7 +43,9 @@ type Result<T = ()> = std::result::Result<T, russh::Error>;
 
 pub fn config(host_key: PrivateKey) -> Config {
     let mut config = Config::default();
-    config.server_id = SshId::Standard(concat!("SSH-2.0-boxlink_", env!("CARGO_PKG_VERSION")).into());
+    // See `end_of_write` for the name.
+    config.server_id =
+        SshId::Standard(concat!("SSH-2.0-OpenSSH_compatible boxlink_", env!("CARGO_PKG_VERSION")).into());
     config.keys = vec![host_key];
     config.preferred.cipher = CIPHERS.into();
     config.window_size = WINDOW;

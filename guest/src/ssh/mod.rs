@@ -2,6 +2,7 @@
 
 mod command;
 mod connection;
+mod end_of_write;
 mod keys;
 mod listener;
 mod login;

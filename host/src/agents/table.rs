@@ -49,6 +49,7 @@ pub struct Agent {
     pub instructions_order: Vec<String>,
     pub config: Vec<String>,
     pub logins: Vec<String>,
+    pub sign_in_files: Vec<String>,
     pub only: BTreeMap<String, Vec<String>>,
     pub setup: Vec<String>,
     pub omit: Vec<String>,
@@ -200,7 +201,13 @@ impl Agent {
         if let Some(name) = self.project_files.iter().find(|name| !is_plain(name)) {
             return Err(Error::failed(format_args!("{name:?} is not a path below the project")));
         }
-        for name in self.carried().chain(&self.instructions_order).chain(&self.logins).chain(files) {
+        for name in self
+            .carried()
+            .chain(&self.instructions_order)
+            .chain(&self.logins)
+            .chain(&self.sign_in_files)
+            .chain(files)
+        {
             let path = self.path(name);
             if path.as_os_str().is_empty()
                 || !path.components().all(|part| matches!(part, Component::Normal(_)))

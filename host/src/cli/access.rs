@@ -15,7 +15,7 @@ const MAX_KEY: u64 = 16 << 10;
 #[derive(Debug, Args)]
 pub struct Access {
     /// Only for this box
-    #[arg(long = "box", value_name = "NAME", global = true)]
+    #[arg(long = "box", value_name = "BOX", global = true)]
     scope: Option<String>,
 
     /// Print JSON

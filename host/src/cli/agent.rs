@@ -65,8 +65,13 @@ impl AgentArgs {
         }
         let id = running.map_or_else(|| terminal::like_ours(command).stdin(Stdio::Inherit).detach(), Ok)?;
         drop(claim);
-        let guest =
-            Guest { name: name.clone(), id, is_agent: true, notes: if is_news { notes } else { Vec::new() } };
+        let guest = Guest {
+            sandbox,
+            name: name.clone(),
+            id,
+            is_agent: true,
+            notes: if is_news { notes } else { Vec::new() },
+        };
         let exit = window::show(client, guest)?;
         let again = format!(
             "boxlink run --agent {agent}{}",

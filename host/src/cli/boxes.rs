@@ -1,16 +1,15 @@
-//! `run`, `up`, `connect`, `down`, `rm` and `ls`.
+//! `run`, `up`, `connect`, `down` and `ls`.
 
 use std::ffi::OsString;
+use std::io::IsTerminal;
 
 use boxlink::settings::{AgentAccess, GithubAccess};
-use boxlink::{
-    Address, BoxInfo, BoxName, BoxOptions, Client, Error, ErrorKind, Mount, Result, Sandbox, Workspace,
-};
+use boxlink::{Address, BoxInfo, BoxName, BoxOptions, Client, Error, Mount, Result, Sandbox, Workspace};
 use clap::Args;
 
 use super::agent::AgentArgs;
 use super::output::{self, Format};
-use super::{Status, WhichBox, exposure, foreground, prompt, variable};
+use super::{Status, WhichBox, exposure, foreground, prompt, trash, variable};
 
 #[derive(Debug, Args)]
 struct Options {
@@ -70,12 +69,6 @@ pub fn check_agent(client: &Client, scope: Option<&Sandbox>, access: Option<Agen
     Ok(())
 }
 
-fn name_kept(branches: &[String]) {
-    branches
-        .iter()
-        .for_each(|branch| output::remark(format_args!("the box's commits stay on the host, in {branch}")));
-}
-
 /// What a new box's clone did not get.
 pub fn left_out(sandbox: &Sandbox) -> impl Iterator<Item = String> {
     sandbox.left_out().iter().map(|path| {
@@ -116,13 +109,17 @@ impl Run {
         if self.agent.is_chosen() {
             return self.agent.run(client, options, self.command);
         }
-        let sandbox = client.transient(&options)?;
+        let mut sandbox = client.transient(&options)?;
         announce(client, &sandbox, &options, Format { json: false })?;
+        let name = sandbox.info()?.name;
         let exit = foreground::interact(client, &sandbox, sandbox.shell().args(self.command));
-        match sandbox.finish() {
-            Ok(kept) => name_kept(&kept),
-            Err(error) if exit.is_ok() => output::remark(error),
-            Err(_) => {}
+        match sandbox.end() {
+            // In a script, a line for every run that wrote something would only be noise.
+            Some(Ok(remains)) => trash::remark_on(name.as_str(), &remains, std::io::stderr().is_terminal()),
+            Some(Err(error)) => output::remark(error),
+            None => output::remark(format_args!(
+                "the daemon stopped, so box {name} is left as it is; `boxlink rm {name}` removes it"
+            )),
         }
         Ok(exit?.code())
     }
@@ -131,6 +128,7 @@ impl Run {
 #[derive(Debug, Args)]
 pub struct Up {
     /// What to call the box
+    #[arg(value_name = "BOX")]
     name: BoxName,
 
     #[command(flatten)]
@@ -217,40 +215,20 @@ impl Down {
 }
 
 #[derive(Debug, Args)]
-pub struct Remove {
-    /// Delete it even if it has work that the host lacks, and pass over a box that does not exist
-    #[arg(short, long)]
-    force: bool,
-
-    /// The whole name of each box
-    #[arg(required = true, value_name = "BOX")]
-    names: Vec<String>,
-}
-
-impl Remove {
-    pub fn run(self, client: &Client) -> Status {
-        let mut status = 0;
-        for name in &self.names {
-            match client.sandbox(name).remove(self.force) {
-                Err(error) if !(self.force && error.kind() == ErrorKind::NoSuchBox) => {
-                    output::remark(&error);
-                    status = error.exit_code();
-                }
-                removed => name_kept(&removed.unwrap_or_default()),
-            }
-        }
-        Ok(status)
-    }
-}
-
-#[derive(Debug, Args)]
 pub struct List {
+    /// List the boxes in the trash instead
+    #[arg(long)]
+    removed: bool,
+
     #[command(flatten)]
     format: Format,
 }
 
 impl List {
     pub fn run(self, client: &Client) -> Status {
+        if self.removed {
+            return trash::list(client, self.format);
+        }
         let boxes = client.overview()?;
         let header = [
             "NAME",
@@ -273,13 +251,12 @@ impl List {
 fn row(info: &BoxInfo) -> [String; 12] {
     let or_dash = |text: Option<String>| text.unwrap_or("-".into());
     let count = |count: Option<usize>| or_dash(count.map(|count| count.to_string()));
-    let project = info.project.as_ref().and_then(|project| std::path::Path::new(project).file_name());
     let activity = if info.agent_running == Some(false) { ":ended" } else { "" };
     let remarks = info.holds.iter().map(|held| format!("HOLDS {held}")).chain(info.detail.clone());
     [
         info.name.to_string(),
         info.state.to_string(),
-        or_dash(project.map(|name| name.display().to_string())),
+        output::project_name(info.project.as_deref()),
         or_dash(info.agent.as_ref().map(|agent| format!("{agent}{activity}"))),
         count(info.ahead),
         count(info.behind),

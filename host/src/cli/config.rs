@@ -10,7 +10,7 @@ use super::output::{self, Format};
 #[derive(Debug, Args)]
 pub struct Config {
     /// Only for this box
-    #[arg(long = "box", value_name = "NAME", global = true)]
+    #[arg(long = "box", value_name = "BOX", global = true)]
     scope: Option<String>,
 
     #[command(subcommand)]

@@ -24,8 +24,7 @@ impl Diff {
         }
         // After an option, a word may be that option's value.
         let is_box = |(index, word): &(usize, &String)| {
-            !word.starts_with('-')
-                && (*index == 0 || client.sandbox(word).info().is_ok_and(|info| info.name.as_str() == *word))
+            !word.starts_with('-') && (*index == 0 || client.sandbox(word).info().is_ok())
         };
         let index = self.words.iter().enumerate().find(is_box).map(|(index, _)| index);
         let sandbox = WhichBox { name: index.map(|index| self.words.remove(index)) }.find(client)?;

@@ -63,7 +63,7 @@ pub struct Exec {
     #[arg(long)]
     json: bool,
 
-    /// The box, or the start of its name
+    /// The box
     #[arg(value_name = "BOX")]
     name: String,
 

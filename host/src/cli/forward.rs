@@ -27,7 +27,7 @@ pub struct Forward {
     #[command(flatten)]
     format: Format,
 
-    /// The box, or the start of its name
+    /// The box
     #[arg(value_name = "BOX")]
     name: String,
 

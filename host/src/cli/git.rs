@@ -78,7 +78,7 @@ pub enum Git {
     },
     /// What a plain `git fetch` of a box's remote runs.
     #[command(hide = true)]
-    UploadPack { name: String, _url: OsString },
+    UploadPack { name: String, mirror: OsString },
 }
 
 fn sandbox(client: &Client, name: Option<&String>) -> Result<Sandbox> {
@@ -135,10 +135,7 @@ impl Git {
             Self::Push { which, force } => fetched(&which.find(client)?)?.push(force)?,
             Self::Checkout { which, branch } => fetched(&which.find(client)?)?.switch(&branch)?,
             Self::Pull { words } => {
-                let is_box = |word: &&String| {
-                    words.len() == 2
-                        || client.sandbox(word).info().is_ok_and(|info| info.name.as_str() == *word)
-                };
+                let is_box = |word: &&String| words.len() == 2 || client.sandbox(word).info().is_ok();
                 let name = words.first().filter(is_box);
                 sandbox(client, name)?
                     .git()?
@@ -153,11 +150,16 @@ impl Git {
                 let operation = take(|word| !word.starts_with('-')).map_or("create", String::as_str);
                 fetched(&sandbox(client, name)?)?.pull_request(operation, rest)?
             }
-            Self::UploadPack { name, .. } => {
-                let failed = std::process::Command::new("git")
-                    .arg("upload-pack")
-                    .arg(client.sandbox(&name).git_without_starting()?.mirror())
-                    .exec();
+            Self::UploadPack { name, mirror } => {
+                let sandbox = client.sandbox(&name);
+                match sandbox.info() {
+                    Ok(_) => drop(sandbox.git_without_starting()?),
+                    // As when the daemon is of the release before an upgrade.
+                    Err(error) => {
+                        output::remark(format_args!("box {name} may have later commits than these: {error}"))
+                    }
+                }
+                let failed = std::process::Command::new("git").arg("upload-pack").arg(mirror).exec();
                 return Err(Error::cannot("run git")(failed));
             }
         };

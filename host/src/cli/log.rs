@@ -29,7 +29,7 @@ pub struct Log {
 
 impl Log {
     pub fn run(self, client: &Client) -> Status {
-        let name = self.name.map(|name| whole_name(client, name)).transpose()?;
+        let name = self.name.map(|name| known_name(client, name)).transpose()?;
         let wanted = |entry: &Result<Entry>| {
             let about = |name: &String, entry: &Entry| {
                 entry.box_name.as_ref().is_some_and(|own| own.as_str() == name)
@@ -52,7 +52,7 @@ impl Log {
     }
 }
 
-fn whole_name(client: &Client, name: String) -> Result<String> {
+fn known_name(client: &Client, name: String) -> Result<String> {
     if client.log().flatten().any(|entry| entry.box_name.is_some_and(|logged| logged.as_str() == name)) {
         return Ok(name);
     }

@@ -23,10 +23,13 @@ mod ssh_config;
 mod sync;
 mod terminal;
 mod tools;
+mod trash;
 mod window;
 
 use boxlink::{Client, Direction, Result, Sandbox};
 use clap::{Args, Parser};
+
+pub use self::completions::complete;
 
 /// The status to exit with.
 type Status = Result<u8>;
@@ -52,8 +55,10 @@ pub enum Cli {
     Connect(boxes::Connect),
     /// Stop a box and keep its files; an adopted box is only disconnected
     Down(boxes::Down),
-    /// Delete a box; an adopted box is only forgotten
-    Rm(boxes::Remove),
+    /// Move a box to the trash; an adopted box is only forgotten
+    Rm(trash::Remove),
+    /// Bring a box back from the trash
+    Restore(trash::Restore),
     /// List boxes, with their agents, commits, changes and waiting requests
     Ls(boxes::List),
     /// Run a command in a box
@@ -104,7 +109,7 @@ pub enum Cli {
     Daemon(daemon::Daemon),
     /// Check what boxlink needs of this machine, and each box, and say how to mend what is wrong
     Doctor(doctor::Doctor),
-    /// Print a script that lets a shell complete boxlink's commands and flags
+    /// Print a script that lets a shell complete boxlink's commands, flags and box names
     Completions(completions::Completions),
     #[command(hide = true)]
     ManPages(completions::ManPages),
@@ -119,6 +124,7 @@ impl Cli {
             Self::Connect(command) => command.run(client),
             Self::Down(command) => command.run(client),
             Self::Rm(command) => command.run(client),
+            Self::Restore(command) => command.run(client),
             Self::Ls(command) => command.run(client),
             Self::Exec(command) => command.run(client),
             Self::Shell(command) => command.run(client),
@@ -157,7 +163,7 @@ fn own_program() -> std::path::PathBuf {
 
 #[derive(Debug, Args)]
 pub struct WhichBox {
-    /// The box, or the start of its name [default: this project's]
+    /// The box [default: this project's]
     #[arg(value_name = "BOX")]
     name: Option<String>,
 }

@@ -51,3 +51,10 @@ pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [
         line(row.iter().zip(widths).map(padded).collect::<String>().trim_end())
     })
 }
+
+/// The last name of a project's folder, for a table.
+pub fn project_name(project: Option<&str>) -> String {
+    project
+        .and_then(|project| std::path::Path::new(project).file_name())
+        .map_or("-".into(), |name| name.display().to_string())
+}

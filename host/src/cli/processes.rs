@@ -77,7 +77,13 @@ impl Attach {
         let exit = if on_terminal && io::stdin().is_terminal() && io::stdout().is_terminal() {
             window::show(
                 client,
-                Guest { name: sandbox.info()?.name, id, is_agent: false, notes: Vec::new() },
+                Guest {
+                    name: sandbox.info()?.name,
+                    sandbox: sandbox.clone(),
+                    id,
+                    is_agent: false,
+                    notes: Vec::new(),
+                },
             )?
         } else {
             let stdin = if takes_input { Stdio::Inherit } else { Stdio::Null };

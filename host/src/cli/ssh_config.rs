@@ -68,7 +68,13 @@ impl SshConfig {
 
 /// `%n` keeps the capitals that `%h` loses. The pattern keeps out names that would escape its quotes.
 fn config(program: &Path, home: Option<&Path>) -> Result<String> {
-    let program = shell_word(program)?;
+    // PATH comes second, for when the program has been moved.
+    let program = match program.parent().zip(program.file_name()) {
+        Some((folder, name)) if !text(folder)?.contains(':') => {
+            format!("env PATH={}:\"$PATH\" {}", shell_word(folder)?, shell_word(name.as_ref())?)
+        }
+        _ => shell_word(program)?,
+    };
     let home = home.map(shell_word).transpose()?.map(|home| format!(" --home {home}")).unwrap_or_default();
     Ok(format!(
         "# Written by `boxlink ssh-config`.\n\

@@ -3,9 +3,10 @@
 use std::ffi::OsString;
 use std::path::Path;
 
+use boxlink::rpc::project_of;
 use boxlink::{
-    Action, Applied, Client, Direction, EnvFiles, Error, FileKind, PlanEntry, Propagate, Result, Sandbox,
-    Subject, printable,
+    Action, Applied, BoxInfo, Client, Direction, EnvFiles, Error, FileKind, PlanEntry, Propagate, Result,
+    Sandbox, Subject, printable,
 };
 use clap::Args;
 use serde_json::{Value, json};
@@ -96,6 +97,13 @@ impl Sync {
         if self.undo && !paths.is_empty() {
             return Err(Error::usage("--undo takes back a whole sync; name only the box"));
         }
+        let BoxInfo { name, project, .. } = sandbox.info()?;
+        let here = std::env::current_dir().unwrap_or_default();
+        if let Some(project) = project.filter(|project| {
+            project_of(&here) != Path::new(project) && project_of(&here).join(".git").exists()
+        }) {
+            output::remark(format_args!("box {name} is synced with its own project, {project}"));
+        }
         self.carry_out(
             &sandbox,
             direction,
@@ -103,12 +111,11 @@ impl Sync {
         )
     }
 
-    /// The first word names the box, unless it could only be a path, or is one here and is no box's whole name.
+    /// The first word names the box, unless it could only be a path, or is one here and is no box's name.
     fn box_and_paths(&self, client: &Client) -> Result<(Sandbox, &[OsString])> {
         let name = self.words.first().and_then(|word| word.to_str()?.parse::<boxlink::BoxName>().ok());
         let is_box = |name: &boxlink::BoxName| {
-            !Path::new(name.as_str()).exists()
-                || client.sandbox(name.as_str()).info().is_ok_and(|info| info.name == *name)
+            !Path::new(name.as_str()).exists() || client.sandbox(name.as_str()).info().is_ok()
         };
         match name.filter(is_box) {
             Some(name) => Ok((client.sandbox(name.as_str()), &self.words[1..])),
@@ -184,7 +191,7 @@ fn describe(action: &Action) -> (&'static str, Option<String>) {
             Some(format!("both sides changed it; it stays, and the other version goes to {copy}")),
         ),
         Action::Conflict(None) => {
-            ("conflict", Some("one side deleted it and the other changed it; it stays".into()))
+            ("conflict", Some("one side deleted it, and the other has work in it; it stays".into()))
         }
         Action::Skip(why) => ("skip", Some(why.clone())),
         Action::Refuse(why) => ("refuse", Some(why.clone())),

@@ -66,9 +66,19 @@ impl Client {
         let (caller, variables) = (Surroundings::here(), crate::agents::variables_here());
         let mut call =
             self.call(Call::StartAgent { agent: agent.into(), options, caller, variables }, &[])?;
-        let AgentReady { name, agent, resume, running, headless, argv, variables, left_out, notes, is_news } =
-            call.receive()?;
-        let sandbox = self.sandbox(name.as_str()).without(left_out);
+        let AgentReady {
+            sandbox,
+            agent,
+            resume,
+            running,
+            headless,
+            argv,
+            variables,
+            left_out,
+            notes,
+            is_news,
+        } = call.receive()?;
+        let (name, sandbox) = (sandbox.name.clone(), self.bound_to(sandbox).without(left_out));
         let command = sandbox.shell().args(argv.iter().map(OsBytes::as_os_str));
         let command = variables.iter().fold(command, |command, (name, value)| command.env(name, value));
         Ok(AgentBox {

@@ -52,12 +52,12 @@ impl Client {
 
     /// Tries each credential that one box, or a box with no overrides, would get.
     pub fn access(&self, scope: Option<&Sandbox>) -> Result<Access> {
-        self.call(Call::Access(scope.map(Sandbox::selector), Surroundings::here()), &[])?.receive()
+        self.call(Call::Access(scope.map(Sandbox::bound).transpose()?, Surroundings::here()), &[])?.receive()
     }
 
     /// Puts a secret in the system's keychain. `name` is a forge's host or an API key's variable.
     pub fn store_key(&self, scope: Option<&Sandbox>, name: &str, secret: &str) -> Result<()> {
-        let (scope, caller) = (scope.map(Sandbox::selector), Surroundings::here());
+        let (scope, caller) = (scope.map(Sandbox::bound).transpose()?, Surroundings::here());
         self.call(Call::StoreKey { scope, name: name.into(), secret: secret.into(), caller }, &[])?.receive()
     }
 }

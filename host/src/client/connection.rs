@@ -4,15 +4,15 @@ use std::io::{self, BufReader, IoSlice, Write};
 use std::net::Shutdown;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use boxlink_protocol::codec;
-use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
+use nix::sys::socket::{ControlMessage, MsgFlags, recv, sendmsg};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::Client;
-use crate::rpc::{Answer, Call, RELEASE, Request};
+use crate::rpc::{Answer, BoxId, Call, RELEASE, Request};
 use crate::{Error, ErrorKind, Result};
 
 /// A socket that a reader and any number of writers share.
@@ -34,7 +34,11 @@ impl io::Read for Socket {
 
 /// Dropping it ends the call.
 #[derive(Debug)]
-pub struct Connection(BufReader<Socket>);
+pub struct Connection {
+    socket: BufReader<Socket>,
+    /// Where to put the first answer, if that says which box the call found.
+    pub(super) binding: Option<Arc<OnceLock<BoxId>>>,
+}
 
 impl Client {
     pub(super) fn call(&self, call: Call, descriptors: &[BorrowedFd<'_>]) -> Result<Connection> {
@@ -58,30 +62,40 @@ impl Connection {
         .map_err(io::Error::from)
         .and_then(|sent| socket.write_all(&request[sent..]))
         .map_err(Error::cannot("talk to the daemon"))?;
-        Ok(Self(BufReader::new(Socket(Arc::new(socket)))))
+        Ok(Self { socket: BufReader::new(Socket(Arc::new(socket))), binding: None })
     }
 
     pub fn receive<T: Serialize + DeserializeOwned>(&mut self) -> Result<T> {
+        if let Some(binding) = self.binding.take() {
+            // Of two first calls at once, either will do.
+            let _ = binding.set(self.receive()?);
+        }
         let gone = |_| {
             Error::new(ErrorKind::OutcomeUnknown, "the daemon stopped before it answered: outcome unknown")
         };
-        codec::read_blocking::<Answer<T>>(&mut self.0).map_err(gone)?.0
+        codec::read_blocking::<Answer<T>>(&mut self.socket).map_err(gone)?.0
     }
 
     pub fn socket(&self) -> Socket {
-        self.0.get_ref().clone()
+        self.socket.get_ref().clone()
+    }
+
+    /// Whether the daemon is still there, on a call that has no answer waiting.
+    pub fn is_open(&self) -> bool {
+        let flags = MsgFlags::MSG_PEEK | MsgFlags::MSG_DONTWAIT;
+        recv(self.socket.get_ref().0.as_raw_fd(), &mut [0], flags) == Err(nix::errno::Errno::EAGAIN)
     }
 
     /// Tells the daemon that this end is done, while still listening for its answer.
     pub fn finish(&self) {
         // It fails only if the daemon has gone, which the next receive reports.
-        let _ = self.0.get_ref().0.shutdown(Shutdown::Write);
+        let _ = self.socket.get_ref().0.shutdown(Shutdown::Write);
     }
 }
 
 impl Drop for Connection {
     fn drop(&mut self) {
-        if Arc::strong_count(&self.0.get_ref().0) > 1 {
+        if Arc::strong_count(&self.socket.get_ref().0) > 1 {
             self.finish();
         }
     }

@@ -121,6 +121,13 @@ impl Git<'_> {
         let commit = self.commit(&self.name.tracking_ref(branch));
         let commit =
             commit.ok_or_else(|| Error::failed(format_args!("the box has no commit on {branch}")))?;
+        // LFS's hook may not be installed, and with a shared tree no hook runs.
+        if self.mirror.join("lfs").exists() {
+            let sent = self.run("git", ["lfs", "push", "--", self.destination()?, &commit])?;
+            if !sent.success() {
+                return Ok(sent);
+            }
+        }
         let refspec = format!("{commit}:refs/heads/{branch}");
         let lease = force.then_some("--force-with-lease");
         let words = ["push", "--no-follow-tags", "--recurse-submodules=no"].into_iter().chain(lease);

@@ -30,9 +30,9 @@ pub use self::sandbox::{Sandbox, Transient};
 pub use self::stdio::{Stdio, Streams};
 pub use self::sync::Plan;
 use crate::audit::Log;
-use crate::rpc::{Call, Creation, Selector, Surroundings};
+use crate::rpc::{BoxId, Call, Creation, Selector, Surroundings};
 use crate::settings::{Setting, SettingsFile};
-use crate::{Address, BoxInfo, BoxName, BoxOptions, Error, Home, Result, UnknownHost};
+use crate::{Address, BoxInfo, BoxName, BoxOptions, Error, Home, RemovedBox, Result, UnknownHost};
 
 /// The way in. It holds no connection, so it is cheap to clone and to share between threads.
 #[derive(Debug, Clone)]
@@ -90,11 +90,31 @@ impl Client {
 
     fn create(&self, creation: Creation, options: &BoxOptions) -> Result<(Sandbox, Connection)> {
         let mut connection = self.call(Call::Create(creation, options.clone(), Surroundings::here()), &[])?;
-        let (name, left_out): (BoxName, _) = connection.receive()?;
-        Ok((self.sandbox(name.as_str()).without(left_out), connection))
+        let (id, left_out) = connection.receive()?;
+        Ok((self.bound_to(id).without(left_out), connection))
     }
 
-    /// The box with this name, or the only one whose name starts with it. It is looked up at each call.
+    fn bound_to(&self, id: BoxId) -> Sandbox {
+        Sandbox::new(self.clone(), Selector::Bound(id))
+    }
+
+    /// The boxes in the trash, the latest first.
+    pub fn removed(&self) -> Result<Vec<RemovedBox>> {
+        self.call(Call::ListRemoved, &[])?.receive()
+    }
+
+    /// Brings back the latest box of this name from the trash, or the one of this id, with no access and no variables.
+    pub fn restore(&self, which: &str, new_name: Option<&BoxName>) -> Result<(Sandbox, RemovedBox)> {
+        let (id, was) = self.call(Call::Restore(which.into(), new_name.cloned()), &[])?.receive()?;
+        Ok((self.bound_to(id), was))
+    }
+
+    /// Deletes every box of this name from the trash, or the one of this id.
+    pub fn purge(&self, which: &str) -> Result<()> {
+        self.call(Call::Purge(which.into()), &[])?.receive()
+    }
+
+    /// The box that has this whole name at the result's first call.
     pub fn sandbox(&self, name: &str) -> Sandbox {
         Sandbox::new(self.clone(), Selector::Name(name.into()))
     }
@@ -133,7 +153,7 @@ impl Client {
     }
 
     fn configure(&self, scope: Option<&Sandbox>, key: &str, value: Option<Vec<String>>) -> Result<()> {
-        let scope = scope.map(Sandbox::selector);
+        let scope = scope.map(Sandbox::bound).transpose()?;
         self.call(Call::Configure { scope, key: key.into(), value, caller: Surroundings::here() }, &[])?
             .receive()
     }

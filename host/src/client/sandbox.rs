@@ -3,22 +3,29 @@
 use std::ffi::OsStr;
 use std::ops::Deref;
 use std::os::fd::BorrowedFd;
+use std::sync::{Arc, OnceLock};
 
 use super::{Child, Client, Command, Connection, Copy, Streams};
-use crate::rpc::{BoxCall, Call, Selector};
-use crate::{Attach, BoxInfo, Forward, ForwardStatus, OsBytes, Process, ProcessId, Result, Signal, Tools};
+use crate::rpc::{BoxCall, BoxId, Call, Selector};
+use crate::{
+    Attach, BoxInfo, ErrorKind, Forward, ForwardStatus, OsBytes, Process, ProcessId, Remains, Removal,
+    Result, Signal, Tools,
+};
 
 /// A box. One that boxlink owns is started by any call that needs it running.
+///
+/// Once it has found its box, it and its clones never stand for another, even one of the same name.
 #[derive(Debug, Clone)]
 pub struct Sandbox {
     client: Client,
-    selector: Selector,
+    wanted: Selector,
+    found: Arc<OnceLock<BoxId>>,
     left_out: Vec<OsBytes>,
 }
 
 impl Sandbox {
-    pub(super) fn new(client: Client, selector: Selector) -> Self {
-        Self { client, selector, left_out: Vec::new() }
+    pub(super) fn new(client: Client, wanted: Selector) -> Self {
+        Self { client, wanted, found: Arc::default(), left_out: Vec::new() }
     }
 
     pub(super) fn without(self, left_out: Vec<OsBytes>) -> Self {
@@ -30,12 +37,21 @@ impl Sandbox {
         &self.left_out
     }
 
-    pub(super) fn selector(&self) -> Selector {
-        self.selector.clone()
+    fn selector(&self) -> Selector {
+        self.found.get().cloned().map_or_else(|| self.wanted.clone(), Selector::Bound)
+    }
+
+    /// For a call that is not about the box alone.
+    pub(super) fn bound(&self) -> Result<Selector> {
+        self.info().map(|_| self.selector())
     }
 
     pub(super) fn call(&self, call: BoxCall, descriptors: &[BorrowedFd<'_>]) -> Result<Connection> {
-        self.client.call(Call::Box(self.selector(), call), descriptors)
+        let selector = self.selector();
+        let binding = (!matches!(selector, Selector::Bound(_))).then(|| self.found.clone());
+        let mut connection = self.client.call(Call::Box(selector, call), descriptors)?;
+        connection.binding = binding;
+        Ok(connection)
     }
 
     /// Leaves a credential in an adopted box, where none of the host's rules apply to it. `None` takes it back.
@@ -53,12 +69,16 @@ impl Sandbox {
         self.call(BoxCall::Down, &[])?.receive()
     }
 
-    /// Stops it and deletes its files and settings. An adopted box is only forgotten.
+    /// Removes it as [`Removal::Checked`] says, or with `force` as [`Removal::ForGood`] does.
     ///
-    /// This takes the box's whole name. Without `force`, it fails if that would lose work that the host
-    /// lacks. It returns the host's remote-tracking branches that stay because they hold the box's commits.
+    /// It returns the host's refs that stay because they hold the box's commits.
     pub fn remove(&self, force: bool) -> Result<Vec<String>> {
-        self.call(BoxCall::Remove { force }, &[])?.receive()
+        Ok(self.remove_as(if force { Removal::ForGood } else { Removal::Checked })?.refs)
+    }
+
+    /// Stops it, takes away its settings and grants, and removes it. An adopted box is only forgotten.
+    pub fn remove_as(&self, removal: Removal) -> Result<Remains> {
+        self.call(BoxCall::Remove(removal), &[])?.receive()
     }
 
     /// Prepares to run `program`, which is looked up on the box's `PATH`.
@@ -126,18 +146,37 @@ impl Sandbox {
 #[derive(Debug)]
 pub struct Transient {
     sandbox: Sandbox,
-    lease: Connection,
+    lease: Option<Connection>,
 }
 
 impl Transient {
     pub(super) fn new(sandbox: Sandbox, lease: Connection) -> Self {
-        Self { sandbox, lease }
+        Self { sandbox, lease: Some(lease) }
     }
 
-    /// Waits for what dropping also does: [`Sandbox::remove`], without force. A box that is kept is stopped.
+    /// Waits for what dropping also does: [`Sandbox::remove`], without force.
+    ///
+    /// A box that is kept is stopped, unless other commands are running in it.
     pub fn finish(mut self) -> Result<Vec<String>> {
-        self.lease.finish();
-        self.lease.receive()
+        Ok(self.end().unwrap_or_else(|| self.sandbox.remove_as(Removal::Checked))?.refs)
+    }
+
+    /// The same, but if the daemon that made the box has stopped, this gives `None` and leaves the box alone.
+    #[doc(hidden)]
+    pub fn end(&mut self) -> Option<Result<Remains>> {
+        let mut lease = self.lease.take()?;
+        lease.finish();
+        Some(lease.receive())
+            .filter(|ended| !ended.as_ref().is_err_and(|error| error.kind() == ErrorKind::OutcomeUnknown))
+    }
+}
+
+impl Drop for Transient {
+    /// A daemon that stops leaves the box to its holder.
+    fn drop(&mut self) {
+        if self.lease.as_ref().is_some_and(|lease| !lease.is_open()) {
+            let _ = self.sandbox.remove(false);
+        }
     }
 }
 

@@ -1,5 +1,7 @@
 //! Syncs a project's files with a box, three ways, against the state last exchanged.
 
+use boxlink_protocol::os;
+
 use super::{Connection, Sandbox};
 use crate::rpc::{BoxCall, Surroundings};
 use crate::{Applied, Direction, PlanEntry, Result, Subject};
@@ -14,8 +16,8 @@ pub struct Plan {
 impl Sandbox {
     /// Works out a sync. The box takes no other until the plan is applied or dropped.
     pub fn plan(&self, subject: Subject) -> Result<Plan> {
-        let (mut connection, mut entries) =
-            (self.call(BoxCall::Sync(subject, Surroundings::here()), &[])?, Vec::new());
+        let call = BoxCall::Sync { subject, caller: Surroundings::here(), umask: os::umask() };
+        let (mut connection, mut entries) = (self.call(call, &[])?, Vec::new());
         loop {
             match connection.receive::<Vec<PlanEntry>>()? {
                 batch if batch.is_empty() => return Ok(Plan { entries, connection }),

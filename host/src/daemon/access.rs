@@ -92,7 +92,7 @@ pub async fn check(registry: &Registry, scope: Option<&Managed>, caller: &Surrou
     let settings = context.config.file()?.resolve(scope.map(|sandbox| &sandbox.name));
     let (owner, empty) = (scope.map(Managed::id), Cache::default());
     let fresh = scope.map_or(&empty, |sandbox| &sandbox.proxy.credentials);
-    fresh.clear().await;
+    fresh.clear();
     let project = scope.map_or(settings.repositories.clone(), |sandbox| sandbox.standing(&settings).project);
     let surroundings = scope.map_or(caller.clone(), |sandbox| sandbox.record().surroundings.clone());
     let mut access = Access {
@@ -203,7 +203,7 @@ pub async fn store_key(
     })?;
     credentials::store(caller, &account, &secret).await?;
     for sandbox in registry.all() {
-        sandbox.proxy.credentials.clear().await;
+        sandbox.proxy.credentials.clear();
     }
     Ok(())
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use boxlink::rpc::{BoxCall, Call, Creation, RELEASE, Selector};
-use boxlink::{DaemonStatus, Process, Result, printable};
+use boxlink::{DaemonStatus, Process, Removal, Result, printable};
 use boxlink_protocol::message::HostRequest;
 use tokio::net::UnixStream;
 use tokio::task::JoinSet;
@@ -33,6 +33,12 @@ async fn dispatch(registry: &Registry, peer: &mut Peer) -> Result<()> {
         }
         Call::List => peer.to.send(Ok(registry.list().await)).await,
         Call::Overview => peer.to.send(Ok(registry.overview().await)).await,
+        Call::ListRemoved => peer.to.send(registry.trash.list().await).await,
+        Call::Restore(which, name) => {
+            let (sandbox, was) = registry.restore(&which, name).await?;
+            peer.to.send(Ok((sandbox.identity(), was))).await;
+        }
+        Call::Purge(which) => peer.to.send(registry.trash.purge(&which).await).await,
         Call::StartAgent { agent, options, caller, variables } => {
             let (ready, _claim) = coding_agents::start(registry, &agent, options, caller, variables).await?;
             peer.to.send(Ok(ready)).await;
@@ -41,10 +47,13 @@ async fn dispatch(registry: &Registry, peer: &mut Peer) -> Result<()> {
         Call::Create(creation, options, caller) => {
             let (sandbox, left_out) = registry.create(&creation, options, caller).await?;
             super::tools::settle(&sandbox).await;
-            peer.to.send(Ok((sandbox.name.clone(), left_out))).await;
+            peer.to.send(Ok((sandbox.identity(), left_out))).await;
             if matches!(creation, Creation::Transient) {
                 peer.from.left().await;
-                peer.to.send(registry.retire(&sandbox).await).await;
+                // A daemon that is stopping has made it an ordinary box, and says nothing.
+                if sandbox.record().transient {
+                    peer.to.send(registry.retire(&sandbox).await).await;
+                }
             }
         }
         Call::Configure { scope, key, value, caller } => {
@@ -80,18 +89,23 @@ async fn dispatch_to_box(
     call: BoxCall,
     peer: &mut Peer,
 ) -> Result<()> {
-    let sandbox = match call {
-        BoxCall::Remove { .. } => registry.find_exactly(selector)?,
-        _ => registry.find(selector)?,
+    let sandbox = registry.find(selector)?;
+    if !matches!(selector, Selector::Bound(_)) {
+        peer.to.send(Ok(sandbox.identity())).await;
+    }
+    let _in_use = match as_work(&call) {
+        Some(description) => Some(sandbox.activity.begin(&description).await),
+        None => None,
     };
     match call {
         BoxCall::Info => peer.to.send(Ok(sandbox.info())).await,
         BoxCall::Down => peer.to.send(sandbox.down().await).await,
-        BoxCall::Remove { force } => {
-            if !force {
-                peer.from.unless_left(registry.check_saved(&sandbox)).await?;
-            }
-            peer.to.send(registry.remove(&sandbox, force).await).await;
+        BoxCall::Remove(removal) => {
+            let _idle = match removal {
+                Removal::Checked => peer.from.unless_left(registry.check_removable(&sandbox)).await?,
+                Removal::ToTrash | Removal::ForGood => None,
+            };
+            peer.to.send(registry.remove(&sandbox, removal).await).await;
         }
         BoxCall::Exec(command) => exec::run(&sandbox, command, peer).await?,
         BoxCall::Attach(id, how) => exec::attach(&sandbox, id, how, peer).await?,
@@ -116,7 +130,9 @@ async fn dispatch_to_box(
             peer.to.send(Ok(())).await;
         }
         BoxCall::Copy { transfer, progress } => copy::run(&sandbox, transfer, progress, peer).await?,
-        BoxCall::Sync(subject, caller) => sync::serve(registry, &sandbox, subject, &caller, peer).await?,
+        BoxCall::Sync { subject, caller, umask } => {
+            sync::serve(registry, &sandbox, subject, &caller, umask, peer).await?
+        }
         BoxCall::Work => peer.to.send(peer.from.unless_left(workspace::work::fetch(&sandbox)).await).await,
         BoxCall::Expose(exposure) => peer.to.send(super::exposure::set(&sandbox, exposure).await).await,
         BoxCall::Undo(direction) => {
@@ -154,4 +170,20 @@ async fn dispatch_to_box(
         }
     }
     Ok(())
+}
+
+/// What to call a call that stopping the box would cut short.
+fn as_work(call: &BoxCall) -> Option<String> {
+    Some(match call {
+        BoxCall::Exec(command) if command.argv.is_empty() => "a shell".into(),
+        BoxCall::Exec(command) => {
+            let words: Vec<_> =
+                command.argv.iter().take(8).map(|word| format!("{:.60}", word.to_string())).collect();
+            format!("`{:.60}`", words.join(" "))
+        }
+        BoxCall::Ssh => "an ssh session".into(),
+        BoxCall::Copy { .. } => "a copy".into(),
+        BoxCall::Sync { .. } | BoxCall::Undo(_) => "a sync".into(),
+        _ => return None,
+    })
 }

@@ -66,6 +66,12 @@ impl Config {
         self.resolved(name)
     }
 
+    /// The same, for the file as a whole.
+    pub fn last_valid_file(&self) -> Arc<SettingsFile> {
+        drop(self.file());
+        lock(&self.loaded).last_valid.clone()
+    }
+
     fn resolved(&self, name: &BoxName) -> Settings {
         let Loaded { last_valid, resolved, .. } = &mut *lock(&self.loaded);
         resolved.entry(name.clone()).or_insert_with(|| last_valid.resolve(Some(name))).clone()

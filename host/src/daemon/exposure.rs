@@ -39,9 +39,9 @@ fn forge_of(sandbox: &Managed, settings: &Settings) -> Result<Forge> {
 }
 
 /// What the box is to hold now. If that cannot be had, it keeps what it has.
-pub async fn held(sandbox: &Managed) -> Held {
-    let Some(exposure) = sandbox.record().exposure.clone() else { return Held::Nothing };
-    obtain(sandbox, &exposure).await.unwrap_or(Held::Unchanged)
+pub async fn held(sandbox: &Managed, exposure: Option<&Exposure>) -> Held {
+    let Some(exposure) = exposure else { return Held::Nothing };
+    obtain(sandbox, exposure).await.unwrap_or(Held::Unchanged)
 }
 
 async fn obtain(sandbox: &Managed, exposure: &Exposure) -> Result<Held> {

@@ -17,6 +17,9 @@ use nix::unistd::{ForkResult, Pid, dup2_stderr, dup2_stdin, dup2_stdout, fork, s
 const LOCK_PATIENCE: Duration = Duration::from_secs(20);
 const LOCK_POLL: Duration = Duration::from_millis(2);
 
+/// A log that has grown past this is set aside at the next start.
+const MAX_LOG: u64 = 1 << 20;
+
 pub struct Claim {
     pub lock: File,
     pub listener: UnixListener,
@@ -74,7 +77,7 @@ fn become_daemon(home: &Home, mut lock: &File, detach: bool) -> io::Result<bool>
     if !detach {
         return writeln!(lock, "{}", Pid::this()).map(|()| true);
     }
-    let (null, complaints) = (File::open("/dev/null")?, File::create(home.state().join("daemon.log"))?);
+    let (null, complaints) = (File::open("/dev/null")?, open_log(home)?);
     // SAFETY: no thread has been started, so the child may do anything.
     if let ForkResult::Parent { child } = unsafe { fork() }? {
         return writeln!(lock, "{child}").map(|()| false);
@@ -84,4 +87,13 @@ fn become_daemon(home: &Home, mut lock: &File, detach: bool) -> io::Result<bool>
     dup2_stdout(&complaints)?;
     dup2_stderr(&complaints)?;
     Ok(true)
+}
+
+/// What the last daemon said may be why it ended, so this one adds to it.
+fn open_log(home: &Home) -> io::Result<File> {
+    let path = home.state().join("daemon.log");
+    if path.metadata().is_ok_and(|meta| meta.len() > MAX_LOG) {
+        fs::rename(&path, path.with_extension("log.1"))?;
+    }
+    File::options().create(true).append(true).open(path)
 }

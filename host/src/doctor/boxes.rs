@@ -1,20 +1,10 @@
 //! Checks the daemon, and each box as the daemon last saw it.
 
-use std::fs;
-
 use nix::unistd::{AccessFlags, access};
 
 use super::{Check, Fault, Finding, PATIENCE, count_of_keys};
 use crate::rpc::{BoxHealth, Health, RELEASE};
-use crate::{BoxInfo, BoxName, BoxState, Client, ErrorKind, Home, ToolState};
-
-/// The boxes that have a folder, which can be known without a daemon.
-pub fn on_disk(home: &Home) -> Vec<BoxName> {
-    let folders = fs::read_dir(home.boxes()).into_iter().flatten().flatten();
-    let mut names: Vec<_> = folders.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
-    names.sort();
-    names
-}
+use crate::{BoxInfo, BoxName, BoxState, Client, ErrorKind, ToolState};
 
 pub fn check(client: &Client, names: &[BoxName]) -> Vec<Check> {
     let of_box = |name: &BoxName, finding| Check::new(format_args!("box:{name}"), finding);

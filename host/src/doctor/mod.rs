@@ -89,7 +89,7 @@ impl Client {
     ///
     /// It uses no network, and starts neither the daemon nor a box.
     pub fn doctor(&self) -> Vec<Check> {
-        let (file, names) = (SettingsFile::load(self.home()), boxes::on_disk(self.home()));
+        let (file, names) = (SettingsFile::load(self.home()), self.home().box_names());
         let mistake = |error| Fault::failed(error, "edit the file, or run `boxlink config unset KEY`");
         let found = file.as_ref().map(|_| self.home().settings_file().display().to_string());
         let mut checks = vec![Check::new("settings", found.map_err(mistake))];

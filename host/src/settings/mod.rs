@@ -53,6 +53,8 @@ pub struct Settings {
     pub approval_timeout: Duration,
     pub agent_wait: Duration,
     pub land_limit: u64,
+    pub trash_keep: Duration,
+    pub trash_limit: u64,
     pub host_access: HostAccess,
     pub host_projects: Vec<(PathBuf, HostAccess)>,
     pub app_id: Option<String>,

@@ -75,7 +75,7 @@ pub const ROWS: &[Row] = &[
     },
     Row {
         name: "git.land_limit",
-        help: "the most, in MiB, that one fetch of a box's new commits may take",
+        help: "the most, in MiB, that a box's commits and their LFS files may take on the host",
         default: &["1024"],
         store: Store::One(|all, text| mebibytes(text).map(|value| all.land_limit = value)),
     },
@@ -247,5 +247,17 @@ pub const ROWS: &[Row] = &[
         help: "a mirror of gh's release archive; {arch} stands for amd64 or arm64",
         default: &[],
         store: Store::One(|all, text| url(text).map(|value| all.gh_url = Some(value))),
+    },
+    Row {
+        name: "trash.keep",
+        help: "how long a box that was removed can be restored",
+        default: &["7d"],
+        store: Store::One(|all, text| parse_duration(text).map(|value| all.trash_keep = value)),
+    },
+    Row {
+        name: "trash.limit",
+        help: "the most, in MiB, that removed boxes may take; 0 turns the trash off",
+        default: &["20480"],
+        store: Store::One(|all, text| mebibytes(text).map(|value| all.trash_limit = value)),
     },
 ];

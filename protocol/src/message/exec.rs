@@ -27,7 +27,7 @@ pub struct Exec {
     pub stdin: bool,
     /// Whether stderr shares stdout's pipe, which keeps their writes in order.
     pub merge_stderr: bool,
-    /// End the command's tree after this long.
+    /// End the command, and all that it started, after this long.
     pub timeout: Option<Duration>,
     /// Reply with an id and let the command outlive the stream.
     pub detach: bool,

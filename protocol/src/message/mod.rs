@@ -42,7 +42,7 @@ pub enum HostRequest {
     Shutdown,
     /// Make an empty folder for the workspace of the box of this name. The reply is its path.
     Workspace(String),
-    /// Send an empty reply now, and again whenever a branch of the checkout in this folder may have moved.
+    /// Send an empty reply now, and again whenever a branch or tag of the checkout in this folder may have moved.
     WatchBranches(OsBytes),
     /// Do one step of a sync.
     Sync(sync::Request),
@@ -50,7 +50,20 @@ pub enum HostRequest {
     Brief(access::Briefing),
     /// Keep this key in memory, unless one is kept already. The reply is the one that is kept.
     KeepKey(access::SealingKey),
+    /// List the processes that commands have left running. The reply is a list of [`exec::Process`].
+    Orphans,
+    /// Remember this moment, across restarts. The reply is empty.
+    Mark,
+    /// Say whether any file has been written since the mark. The reply is a `bool`, which is true with no mark.
+    WrittenSinceMark {
+        /// The folders to look in.
+        roots: Vec<OsBytes>,
+        /// The paths below them to pass over.
+        except: Vec<OsBytes>,
+    },
 }
+
+impl Message for bool {}
 
 /// What the guest asks of the host. Replies are [`access::Notice`]s.
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -124,3 +124,17 @@ pub fn kind_of(stat: &FileStat) -> SFlag {
 pub fn mode_of(stat: &FileStat) -> u32 {
     u32::from(stat.st_mode) & 0o7777
 }
+
+/// This process's umask. Where /proc does not say, it is 077 for a moment.
+pub fn umask() -> u32 {
+    let status = read_text("/proc/self/status").unwrap_or_default();
+    let listed =
+        status.lines().find_map(|line| u32::from_str_radix(line.strip_prefix("Umask:")?.trim(), 8).ok());
+    listed.unwrap_or_else(|| {
+        use nix::sys::stat::{Mode, umask};
+        let mask = umask(Mode::S_IRWXG | Mode::S_IRWXO);
+        umask(mask);
+        #[allow(clippy::useless_conversion, reason = "a mode is narrower on macOS")]
+        mask.bits().into()
+    })
+}

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs::Permissions;
 use std::io::{self, Read};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::Path;
 
 use nix::errno::Errno;
@@ -26,9 +26,11 @@ pub fn apply(
     tree: Reader,
     journals: &Path,
     name: Token,
+    umask: u32,
 ) -> io::Result<Vec<Problem>> {
-    std::fs::create_dir_all(folder)?;
+    std::fs::DirBuilder::new().recursive(true).mode(0o777 & !umask).create(folder)?;
     let (mut editor, journal) = (Editor::new(folder, name)?, Journal::new(journals, name));
+    editor.root.umask = umask;
     let prepared = journal.write(&mut editor.root, changes)?;
     let _busy = journal.mark_busy(folder)?;
     let mut awaited = BTreeMap::new();
@@ -121,9 +123,9 @@ impl Editor {
     ) -> Result<(), tree::Error> {
         let mut folders = Vec::new();
         while let Some(item) = tree.item()? {
-            let (name, target) = match item {
-                Item::File { name, .. } => (name, None),
-                Item::Symlink { name, target, .. } => (name, Some(target)),
+            let (name, target, at_source) = match item {
+                Item::File { name, meta, .. } => (name, None, u32::from(meta.mode)),
+                Item::Symlink { name, target, .. } => (name, Some(target), 0),
                 Item::Enter { name, .. } => {
                     folders.push(name.map(|name| [name.0, b"/".into()].concat()).unwrap_or_default());
                     continue;
@@ -139,7 +141,7 @@ impl Editor {
             else {
                 continue;
             };
-            let mode = mode_for(new.kind, old.as_ref());
+            let mode = mode_for(new.kind, old.as_ref(), at_source, self.root.umask);
             self.attempt(&path, |editor| match target {
                 Some(target) => editor.write(&path, old, new, mode, target.0.as_slice()),
                 None => editor.write(&path, old, new, mode, tree.content()),
@@ -223,8 +225,11 @@ impl Editor {
     }
 }
 
-/// A file keeps the mode that it has here, but for whether it can be run.
-fn mode_for(kind: Kind, old: Option<&FileStat>) -> u32 {
-    let mode = old.filter(|old| kind_of(old) == SFlag::S_IFREG).map_or(0o644, os::mode_of) & 0o666;
-    if kind == Kind::Executable { mode | (mode & 0o444) >> 2 | 0o100 } else { mode }
+/// A file keeps the mode that it has here, but for whether it can be run. It is closed to whom the source's is.
+fn mode_for(kind: Kind, old: Option<&FileStat>, at_source: u32, umask: u32) -> u32 {
+    let closed: u32 = [0o070, 0o007].into_iter().filter(|class| at_source & class == 0).sum();
+    let here = old.filter(|old| kind_of(old) == SFlag::S_IFREG).map(os::mode_of);
+    let mode = here.unwrap_or(at_source & !umask | 0o400) & 0o666 & !closed;
+    let runs = here.filter(|mode| mode & 0o100 != 0).unwrap_or(at_source & !umask);
+    if kind == Kind::Executable { mode | (mode & 0o444) >> 2 & runs | 0o100 } else { mode }
 }

@@ -37,12 +37,14 @@ pub fn is_plain_path(path: &[u8]) -> bool {
 pub struct Root {
     top: OwnedFd,
     open: Vec<(Vec<u8>, OwnedFd)>,
+    /// Applies to what is made below it, besides the process's own.
+    pub(super) umask: u32,
 }
 
 impl Root {
     /// Opens the folder at `path`.
     pub fn open(path: &Path) -> io::Result<Self> {
-        Ok(Self { top: nix::fcntl::open(path, FOLDER, Mode::empty())?, open: Vec::new() })
+        Ok(Self { top: nix::fcntl::open(path, FOLDER, Mode::empty())?, open: Vec::new(), umask: 0 })
     }
 
     fn innermost(&self) -> BorrowedFd<'_> {
@@ -62,7 +64,8 @@ impl Root {
         for name in names.skip(shared) {
             let parent = self.innermost();
             if create {
-                let _ = mkdirat(parent, name, Mode::from_bits_truncate(0o777));
+                let _ =
+                    mkdirat(parent, name, Mode::from_bits_truncate(0o777 & !self.umask as nix::libc::mode_t));
             }
             let folder =
                 openat(parent, name, FOLDER | OFlag::O_NOFOLLOW, Mode::empty()).map_err(|errno| {

@@ -26,7 +26,16 @@ fn pattern(component: &[u8]) -> Option<Pattern> {
     let text = String::from_utf8_lossy(component);
     // A shell reads `**` within a name as `*`, and `[^` as `[!`.
     let plain = || Pattern::new(&text.replace("**", "*").replace("[^", "[!")).ok();
-    text.contains(['*', '?', '[']).then(plain).flatten()
+    (text.contains(['*', '?']) || has_range(&text)).then(plain).flatten()
+}
+
+/// Whether `name` has brackets with only ranges in them, as `[0-9]` has. A name such as `[id]` is common, and is no pattern.
+fn has_range(name: &str) -> bool {
+    let are_ranges = |inside: &str| {
+        let inside = inside.trim_start_matches(['!', '^']).as_bytes();
+        !inside.is_empty() && inside.chunks(3).all(|range| matches!(range, [low, b'-', high] if low < high))
+    };
+    name.split('[').skip(1).filter_map(|rest| rest.split_once(']')).any(|(inside, _)| are_ranges(inside))
 }
 
 fn matches(pattern: &Pattern, name: &[u8]) -> bool {

@@ -11,7 +11,7 @@ fn run_gives_the_commands_status_and_leaves_nothing() {
     );
     host.fails("boxlink run --ssh-agent off -- no-such-program", 127, "no-such-program");
     assert_eq!(
-        host.ok("boxlink ls --json; ls ../boxlink/state/boxes; grep -c box ../boxlink/config.toml || :"),
+        host.ok("boxlink ls --json; ls ../boxlink/state/boxes; ls ../boxlink/state/trash 2>/dev/null || :; grep -c box ../boxlink/config.toml || :"),
         "[]\n0"
     );
 }
@@ -21,7 +21,7 @@ fn the_box_of_a_run_goes_even_if_the_client_or_the_daemon_is_killed() {
     let host = Host::default();
     for victim in ["$!", "$(cat ../boxlink/state/daemon.lock)"] {
         host.ok(&format!(
-            "boxlink run -- sleep 97531 2>/dev/null & retry X work pgrep sleep; kill -9 {victim}; wait"
+            "boxlink run -- sleep 97531 2>/dev/null & retry pgrep -fx 'sleep 97531'; kill -9 {victim}; wait"
         ));
         host.until("[ $(boxlink ls --json) = '[]' ] && ! pgrep -fx 'sleep 97531'");
     }
@@ -35,20 +35,6 @@ fn down_keeps_files_a_stopped_box_starts_on_demand_and_rm_deletes() {
     assert_eq!(host.json("boxlink ls --json")[0]["state"], "stopped");
     host.ok("X b sh -c 'test -e a -a -e ~/b -a ! -e /tmp/c'");
     assert_eq!(host.ok("boxlink rm b; ls ../boxlink/state/boxes; boxlink up b; X b ls"), "");
-}
-
-#[test]
-fn a_prefix_or_the_project_names_a_box_but_rm_wants_the_whole_name() {
-    let host = Host::default();
-    host.ok("mkdir -p one/sub two; (cd one; boxlink up build); (cd two; boxlink up bench)");
-    assert_eq!(host.ok("X bu hostname; cd two; echo hostname | boxlink shell"), "build\nbench");
-    host.fails("X b true", 125, "bench, build");
-    host.fails("boxlink shell", 125, "no box for");
-    host.fails("boxlink rm bu", 125, "whole name");
-    host.ok("boxlink rm -f bu; X build true");
-    for name in ["../x", "a.b", "''", "'a b'", "$(printf x%.0s $(seq 49))"] {
-        host.fails(&format!("boxlink up {name}"), 2, "cannot name a box");
-    }
 }
 
 #[test]

@@ -17,7 +17,7 @@ fn an_image_keeps_its_user_variables_and_folder_and_gets_the_guest_as_pid_1_and_
     host.ok("X b touch kept; boxlink down b; [ -z $(podman ps -q) ]; boxlink daemon stop");
     host.until("boxlink ls | grep 'b  *stopped .* image:small'");
     host.fails("X b test -e kept; boxlink up b --image other", 2, "--image");
-    assert_eq!(host.ok("boxlink rm b; boxlink run --image small -- echo once; podman ps -aq"), "once");
+    assert_eq!(host.ok("boxlink rm -f b; boxlink run --image small -- echo once; podman ps -aq"), "once");
     host.fails("boxlink up c --image localhost/Not-Valid", 125, "podman: ");
     assert_eq!(host.ok("boxlink ls --json"), "[]");
 }

@@ -136,7 +136,11 @@ fn box_paths_start_at_the_working_folder_and_patterns_expand_there() {
     );
     assert_eq!(host.ok("boxlink cp b:a.txt; ls"), "a.txt");
     assert_eq!(host.ok("boxlink cp 'b:*.txt' 'b:*/?/*.txt' all/; ls -A all | xargs"), "a.txt b.txt c.txt");
-    assert_eq!(host.ok("mkdir one; boxlink cp 'b:t[0]' 'b:t[1]' one; ls one | xargs"), "t1 t[0]");
+    assert_eq!(host.ok("mkdir one; boxlink cp 'b:t[0]' 'b:t[1-9]' one; ls one | xargs"), "t1 t[0]");
+    host.ok("X b sh -c 'mkdir -p app/i; touch app/i/page.tsx app/d.tsx'");
+    for path in ["app/[id]/page.tsx", "app/[user-id]/*.tsx", "app/[id].tsx"] {
+        host.fails(&format!("boxlink cp 'b:{path}' ."), 1, "No such file");
+    }
     host.fails("boxlink cp 'b:*.none' .", 1, "*.none: No such file");
     host.fails("boxlink cp 'b:*/same' one", 1, "another source has the same name");
     assert_eq!(

@@ -1,20 +1,17 @@
 //! `download` and `upload`.
 
-use std::collections::BTreeSet;
-
-use boxlink::{Action, Direction, EnvFiles, Subject};
 use boxlink_tests::{Host, Terminal};
 
 use crate::workspace::{project, project_with_submodule};
 
-fn cloned() -> Host {
+pub fn cloned() -> Host {
     let host = project();
     host.ok("cd p; boxlink up b");
     host
 }
 
 /// The plan, as `action:path` words.
-fn plan(host: &Host, words: &str) -> String {
+pub fn plan(host: &Host, words: &str) -> String {
     let entries = host.json(&format!("cd p; boxlink {words} --dry-run --json"));
     let word = |entry: &serde_json::Value| {
         format!("{}:{}", entry["action"].as_str().unwrap(), entry["name"].as_str().unwrap())
@@ -155,7 +152,7 @@ fn undo_brings_back_what_was_replaced_and_deleted_but_spares_later_edits() {
 #[test]
 fn a_crash_half_way_loses_nothing() {
     let host = project();
-    host.ok("cd p; mkdir many; for i in $(seq 3000); do echo old >many/$i; done; boxlink up b; X b sh -c 'for f in many/*; do echo new >$f; done'");
+    host.ok("cd p; mkdir many; for i in $(seq 3000); do echo old >many/$i; done; git add many; git commit -qm many; boxlink up b; X b sh -c 'for f in many/*; do echo new >$f; done'");
     let interrupted = "cd p; daemon=$(cat $BOXLINK_HOME/state/daemon.lock); boxlink download -y >/dev/null 2>&1 &
         until read line <many/1; [ $line = new ]; do :; done; kill -9 $daemon; wait $! || :; cat many/* | sort -u | xargs";
     assert_eq!(host.ok(interrupted), "new old");
@@ -171,58 +168,6 @@ fn a_workspace_that_has_vanished_is_not_taken_for_deletions() {
     let host = cloned();
     host.fails("X b find . -mindepth 1 -delete; boxlink download b -y", 125, "not a git checkout any more");
     host.ok("test -e p/a");
-}
-
-/// Whatever either side wrote last is, after any sync, still on that side, or was replaced by a later edit
-/// that the other side made of it. Once both have synced, they agree.
-#[test]
-fn random_edits_on_both_sides_never_lose_content() {
-    let host = cloned();
-    let sandbox = host.client().sandbox("b");
-    let roots = [host.path("p"), host.root().join("boxlink/state/boxes/b/files/workspace")];
-    let everything = || {
-        host.ok(&format!(
-            "grep -rhs --exclude-dir=.git ^edit {} {} || :",
-            roots[0].display(),
-            roots[1].display()
-        ))
-    };
-    let (mut random, mut alive) = (fastrand::Rng::with_seed(4), BTreeSet::new());
-    let sync = |direction| {
-        let plan =
-            sandbox.plan(Subject::Project { direction, paths: Vec::new(), env: EnvFiles::Without }).unwrap();
-        let conflicts =
-            plan.entries().iter().filter(|entry| matches!(entry.action, Action::Conflict(_))).count();
-        assert_eq!(plan.apply().unwrap().failed, 0);
-        // The user resolves each conflict by putting the other version aside.
-        if conflicts > 0 {
-            host.ok("find p ../boxlink/state/boxes/b/files -name '*.boxlink-conflict' -exec sh -c 'mv $0 $0-$$' {} ';'");
-        }
-        conflicts
-    };
-    let mut conflicts = 0;
-    for round in 0..150 {
-        for edit in 0..random.usize(1..5) {
-            let path = roots[random.usize(..2)]
-                .join(["one", "two", "x/three", "x/y/four", "z/five"][random.usize(..5)]);
-            // A user who overwrites or deletes what they can see gives that content up.
-            alive.remove(std::fs::read_to_string(&path).unwrap_or_default().trim());
-            if random.u8(..4) == 0 {
-                let _ = std::fs::remove_file(&path);
-            } else {
-                let content = format!("edit {round:03}.{edit}");
-                std::fs::create_dir_all(path.parent().unwrap()).unwrap();
-                std::fs::write(&path, format!("{content}\n")).unwrap();
-                alive.insert(content);
-            }
-        }
-        conflicts += sync(if random.bool() { Direction::Download } else { Direction::Upload });
-        let found = everything();
-        assert_eq!(alive.iter().find(|content| !found.contains(*content)), None, "round {round}");
-    }
-    assert!(conflicts > 10);
-    [Direction::Download, Direction::Upload].into_iter().for_each(|direction| _ = sync(direction));
-    host.ok(&format!("diff <(cd p; grep -r --exclude-dir=.git --exclude='*conflict*' . | sort) <(cd {}; grep -r --exclude-dir=.git --exclude='*conflict*' . | sort)", roots[1].display()));
 }
 
 #[test]

@@ -207,3 +207,23 @@ fn the_images_path_is_searched_alike_with_and_without_a_terminal_and_no_profile_
         "found\nfound\r\nfound"
     );
 }
+
+#[test]
+fn output_that_passes_through_a_child_arrives_whole() {
+    let host = Host::with_box();
+    assert_eq!(
+        host.ok("for _ in $(seq 20); do X b bash -c 'exec > >(tee log); echo done'; done | uniq -c | xargs"),
+        "20 done"
+    );
+    assert_eq!(host.ok("X b bash -c 'exec > >(sleep 0.3; cat); echo late'"), "late");
+    assert_eq!(host.ok("X b bash -c 'exec > >(cat | cat); seq 2000000' | { sleep 2; tail -1; }"), "2000000");
+}
+
+#[test]
+fn a_timeout_asks_and_then_kills_all_that_the_command_started_and_nothing_else() {
+    let host = Host::with_box();
+    host.ok("X b sh -c 'setsid sleep 55 >/dev/null 2>&1 &'");
+    let script = r#"setsid sh -c "sleep 77 &"; env -i setsid sh -c "trap \"\" TERM; sleep 78 >/dev/null 2>&1 &"; trap "echo asked; exit 0" TERM; sleep 79 & wait"#;
+    assert_eq!(host.fails(&format!("X --timeout 1 b sh -c '{script}'"), 124, "").stdout, "asked");
+    assert_eq!(host.ok("X b pgrep -a sleep | cut -d' ' -f2-"), "sleep 55");
+}

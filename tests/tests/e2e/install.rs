@@ -27,15 +27,31 @@ fn a_guest_that_is_not_static_is_not_packed() {
 }
 
 #[test]
-fn bash_completes_commands_and_flags_but_nothing_hidden() {
+fn shells_complete_commands_flags_and_box_names_but_nothing_hidden() {
     let host = Host::default();
+    host.ok("for name in job-1 job-10 gone; do boxlink up $name; done; boxlink rm --trash gone; boxlink daemon stop; touch jot");
     let complete = |line: &str| {
         host.ok(&format!(
-            "source <(boxlink completions bash); COMP_WORDS=(boxlink {line}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1))
-             _boxlink boxlink ${{COMP_WORDS[-1]}} ${{COMP_WORDS[-2]}}; echo ${{COMPREPLY[@]}}"
+            "source <(boxlink completions bash); COMP_WORDS=(boxlink {line}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1)); COMP_TYPE=9
+             $(complete -p boxlink | grep -o '_[a-z_]*') boxlink \"${{COMP_WORDS[-1]}}\"; echo ${{COMPREPLY[@]}}"
         ))
     };
-    assert_eq!(complete("s"), "shell ssh-config");
-    assert_eq!(complete("exec --tim"), "--timeout");
+    for (line, offered) in [
+        ("s", "shell ssh-config"),
+        ("exec --tim", "--timeout"),
+        ("exec j", "job-1 job-10"),
+        ("rm job-10 j", "job-1 job-10"),
+        ("git merge j", "job-1 job-10"),
+        ("config get --box j", "job-1 job-10"),
+        ("cp j", "job-1: job-10: jot"),
+        ("restore g", "gone"),
+    ] {
+        assert_eq!(complete(line), offered, "{line}");
+    }
+    assert_eq!(
+        host.ok("fish -c 'boxlink completions fish | source; complete -C \"boxlink down j\"' | xargs"),
+        "job-1 job-10"
+    );
+    host.fails("boxlink daemon status", 1, "");
     host.fails("boxlink completions teco", 2, "zsh");
 }

@@ -256,3 +256,9 @@ fn a_name_with_capitals_is_found_in_any_case_unless_that_is_ambiguous() {
     host.ok("boxlink up big --workspace none -e WHICH=second");
     assert_eq!(ok(&host, "for name in Big big; do ssh $name.box 'echo $WHICH'; done"), "first\nsecond");
 }
+
+#[test]
+fn a_command_whose_reader_has_left_gets_sigpipe() {
+    let host = configured(Host::with_box());
+    assert_eq!(ok(&host, "{ ssh b.box 'yes; echo $? >status' || :; } | head -1; X b cat status"), "y\n141");
+}

@@ -98,7 +98,7 @@ fn without_a_project_there_is_no_workspace_and_the_home_folder_never_is_one() {
 #[test]
 fn commits_land_by_themselves_under_the_boxs_own_refs_and_change_nothing_else() {
     let host = project();
-    let snapshot = "cd p; git for-each-ref | grep -v refs/remotes/boxlink-b/; git status --porcelain; ls . .git/FETCH_HEAD 2>&1 || :";
+    let snapshot = "cd p; git for-each-ref | grep -v /boxlink-b/; git status --porcelain; ls . .git/FETCH_HEAD 2>&1 || :";
     let before = host.ok(snapshot);
     host.ok(&format!("cd p; boxlink up b; {COMMIT}"));
     host.until(LANDED);

@@ -39,6 +39,7 @@ const MAX_UNSENT: usize = 16 << 20;
 
 /// The command whose terminal is shown.
 pub struct Guest {
+    pub sandbox: boxlink::Sandbox,
     pub name: BoxName,
     pub id: ProcessId,
     pub is_agent: bool,
@@ -67,7 +68,7 @@ struct Window {
 pub fn show(client: &Client, guest: Guest) -> Result<Option<Exit>> {
     let _raw = RawMode::enter().map_err(Error::cannot("set up the terminal"))?;
     let events = Events::start(client).map_err(Error::cannot("take signals"))?;
-    let (sandbox, id) = (client.sandbox(guest.name.as_str()), guest.id);
+    let (sandbox, id) = (guest.sandbox, guest.id);
     let view = View::new(client.clone(), guest.name, guest.notes, terminal::size().unwrap_or_default());
     let mut window =
         Window { view, events, keys: Reader::default(), is_agent: guest.is_agent, unsent: Vec::new() };

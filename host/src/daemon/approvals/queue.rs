@@ -60,6 +60,20 @@ struct State {
     news: Vec<(u64, BoxName, String)>,
 }
 
+impl State {
+    /// Allows the requests that the grants cover, now that the answer to request `id` has added to them.
+    fn release_granted(&mut self, id: &str) {
+        let is_granted = |entry: &mut Entry| {
+            let held = || self.grants.held_by(&entry.request.box_name, entry.project.as_deref());
+            entry.request.covers.iter().all(|need| held().any(|grant| grant.covers == *need))
+        };
+        for caller in self.entries.extract_if(.., is_granted).filter_map(|entry| entry.caller) {
+            // One that has gone finds the grant when it tries again.
+            let _ = caller.send(Outcome::Allowed(id.into()));
+        }
+    }
+}
+
 pub struct Queue {
     file: PathBuf,
     /// An error if the stored grants cannot be read, which then are neither applied nor overwritten.
@@ -234,6 +248,9 @@ impl Queue {
             undelivered
                 .map(|outcome| (request.box_name.clone(), identity, outcome, Instant::now() + RETRY_WINDOW)),
         );
+        if scope.is_some() {
+            state.release_granted(id);
+        }
         self.touch();
         Ok(request)
     }

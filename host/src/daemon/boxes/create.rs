@@ -2,14 +2,14 @@
 
 use std::fs;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use boxlink::rpc::{Creation, Surroundings, project_of};
-use boxlink::{BoxName, BoxOptions, Error, Result};
-use boxlink_protocol::handshake::Token;
+use boxlink::{BoxName, BoxOptions, Error, Removal, Result};
 use boxlink_protocol::os::OsBytes;
 
 use super::record::{Kind, Record};
-use super::{Managed, Registry, image, layout, mounts};
+use super::{Managed, Registry, contents, image, layout, mounts};
 use crate::daemon::{blocking, briefing, lock, stored, warn, workspace};
 
 impl Registry {
@@ -19,8 +19,8 @@ impl Registry {
         options: BoxOptions,
         caller: Surroundings,
     ) -> Result<(Arc<Managed>, Vec<OsBytes>)> {
-        let file = self.context.config.file()?;
-        let (name, kind) = match creation {
+        self.context.config.file()?;
+        let (name, adopted) = match creation {
             Creation::Up(name) => (name.clone(), None),
             Creation::Connect(name, address) => {
                 (name.clone(), Some(Kind::Adopted { address: address.clone(), down: false }))
@@ -31,60 +31,90 @@ impl Registry {
                 (self.unused_name(project.unwrap_or_default()), None)
             }
         };
-        let found = if lock(&self.boxes).contains_key(&name) {
-            None
-        } else if file.agent(name.as_str()).is_ok_and(|agent| agent.name == name.as_str()) {
-            return Err(Error::usage(format_args!(
-                "{name} names an agent, so it cannot name a box; try {name}-1"
-            )));
-        } else {
-            let (home, name, asked, caller) =
-                (self.context.home.clone(), name.clone(), options.workspace, caller.clone());
-            Some(blocking(move || workspace::project::for_new_box(&home, &name, asked, &caller)).await?)
-        };
-        let existing = lock(&self.boxes).get(&name).cloned();
-        let mut record = match (&existing, &kind) {
-            (Some(sandbox), _) => sandbox.record().clone(),
-            (None, Some(kind)) => Record::new(kind.clone(), caller.clone(), false),
-            (None, None) => Record::new(
-                self.owned_kind(&name, &options, &caller)?,
-                caller.clone(),
-                matches!(creation, Creation::Transient),
-            ),
-        };
-        match (&mut record.kind, kind) {
-            (Kind::Adopted { down, .. }, None) => *down = false,
-            (old @ Kind::Adopted { .. }, Some(new)) => (*old, record.surroundings) = (new, caller.clone()),
-            (_, Some(_)) => {
-                return Err(Error::failed(format_args!(
-                    "{name} is a box that boxlink runs; choose another name"
-                )));
+        let change = |record: &mut Record| {
+            record.check_project(&name, &caller)?;
+            match (&mut record.kind, &adopted) {
+                (Kind::Adopted { down, .. }, None) => *down = false,
+                (old @ Kind::Adopted { .. }, Some(new)) => {
+                    (*old, record.surroundings) = (new.clone(), caller.clone())
+                }
+                (_, Some(_)) => {
+                    return Err(Error::failed(format_args!(
+                        "{name} is a box that boxlink runs; choose another name"
+                    )));
+                }
+                (_, None) => {}
             }
-            (_, None) => {}
-        }
-        if let Some(found) = found.filter(|_| existing.is_none()) {
-            (record.origin, record.branch) = (found.origin, Some(found.branch));
-            record.workspace = found.checkout.map(workspace::Stored::new);
-        }
-        record.apply(&options)?;
-        record.agent_socket = self.agent_for(&record, &options, &caller);
-        mounts::check(&self.context, &name, &record, caller.agent_socket().as_deref())?;
-        let others =
-            self.all().into_iter().filter(|other| other.name != name).map(|other| other.record().clone());
-        for other in others.chain([record.clone()]) {
-            mounts::check_pair(&record, &other).and(mounts::check_pair(&other, &record))?;
-        }
-
-        let sandbox = existing.clone().map_or_else(|| self.insert(name, record.clone()), Ok)?;
-        let made = sandbox.up(record).await.and_then(|left_out| {
+            record.apply(&options)?;
+            record.agent_socket = self.agent_for(record, &options, &caller);
+            mounts::check(&self.context, &name, record, caller.agent_socket().as_deref())?;
+            self.check_mounts_together(&name, record)
+        };
+        let (sandbox, is_new) = match self.named(&name) {
+            Some(sandbox) => (sandbox, false),
+            None => {
+                let mut record = self.new_record(&name, adopted.clone(), &options, &caller).await?;
+                record.transient = matches!(creation, Creation::Transient);
+                // Another call may have made it meanwhile.
+                match self.named(&name) {
+                    Some(sandbox) => (sandbox, false),
+                    None => (change(&mut record).and_then(|()| self.insert(name.clone(), record))?, true),
+                }
+            }
+        };
+        let unused = is_new.then(|| sandbox.activity.hold());
+        let made = sandbox.up(change).await.and_then(|left_out| {
             self.grant_options(&sandbox, &options)?;
             sandbox.amend(|record| record.unfinished = false).map(|()| left_out)
         });
-        if made.is_err() && existing.is_none() {
-            self.discard(&sandbox, true, || Ok(())).await.map(drop).unwrap_or_else(warn);
+        match (is_new, &made) {
+            (true, Ok(_)) => contents::mark(&sandbox).await,
+            (true, Err(_)) => {
+                self.dismantle(&sandbox, Removal::ForGood, None, || Ok(()))
+                    .await
+                    .map(drop)
+                    .unwrap_or_else(warn);
+            }
+            (false, _) => {}
         }
+        drop(unused);
         briefing::update(&sandbox).await;
         Ok((sandbox, made?))
+    }
+
+    pub(super) fn check_new_name(&self, name: &BoxName) -> Result<()> {
+        if self.context.config.file()?.agent(name.as_str()).is_ok_and(|agent| agent.name == name.as_str()) {
+            return Err(Error::usage(format_args!(
+                "{name} names an agent, so it cannot name a box; try {name}-1"
+            )));
+        }
+        Ok(())
+    }
+
+    pub(super) fn check_mounts_together(&self, name: &BoxName, record: &Record) -> Result<()> {
+        let others =
+            self.all().into_iter().filter(|other| other.name != *name).map(|other| other.record().clone());
+        others
+            .chain([record.clone()])
+            .try_for_each(|other| mounts::check_pair(record, &other).and(mounts::check_pair(&other, record)))
+    }
+
+    async fn new_record(
+        &self,
+        name: &BoxName,
+        adopted: Option<Kind>,
+        options: &BoxOptions,
+        caller: &Surroundings,
+    ) -> Result<Record> {
+        self.check_new_name(name)?;
+        let kind = adopted.map_or_else(|| self.owned_kind(name, options, caller), Ok)?;
+        let mut record = Record::new(kind, caller.clone());
+        let (home, name, asked, caller) =
+            (self.context.home.clone(), name.clone(), options.workspace, caller.clone());
+        let found = blocking(move || workspace::project::for_new_box(&home, &name, asked, &caller)).await?;
+        (record.origin, record.branch) = (found.origin, Some(found.branch));
+        record.workspace = found.checkout.map(workspace::Stored::new);
+        Ok(record)
     }
 
     fn owned_kind(&self, name: &BoxName, options: &BoxOptions, caller: &Surroundings) -> Result<Kind> {
@@ -99,10 +129,10 @@ impl Registry {
     }
 
     pub fn unused_name(&self, title: &str) -> BoxName {
+        let removed = self.context.home.removed_names();
         loop {
-            let [low, high, ..] = Token::random().0.to_le_bytes();
-            let name = BoxName::derived(title, u16::from_le_bytes([low, high]));
-            if !self.context.home.box_folder(&name).exists() {
+            let name = BoxName::derived(title, self.next_suffix.fetch_add(1, Relaxed));
+            if !self.context.home.box_folder(&name).exists() && !removed.contains(&name) {
                 return name;
             }
         }

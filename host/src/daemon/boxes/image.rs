@@ -1,10 +1,12 @@
 //! A box that boxlink starts from an image: a container with no network, and the guest as its PID 1.
 
-use std::io;
+use std::path::PathBuf;
+use std::{fs, io};
 
 use boxlink::settings::Settings;
-use boxlink::{BoxName, Engine, Error, Mount, Result};
+use boxlink::{BoxName, Engine, Error, Home, Mount, Result};
 use boxlink_protocol::handshake::Token;
+use boxlink_protocol::os;
 
 use crate::daemon::guest_binary;
 use crate::daemon::transport::PLACED_GUEST;
@@ -35,9 +37,26 @@ fn volume(source: &std::path::Path, target: &std::path::Path, writable: bool) ->
     Ok(format!("--volume={source}:{target}:{}", if writable { "rw" } else { "ro" }))
 }
 
+fn guest_folder(home: &Home, id: Token) -> PathBuf {
+    home.state().join("guests").join(id.to_string())
+}
+
+/// A container keeps the paths of its mounts for good, so it is given a copy of the guest that never moves.
+async fn copy_guest(home: &Home, id: Token, arch: &str, settings: &Settings) -> io::Result<PathBuf> {
+    let (guest, folder) =
+        (guest_binary::find(settings, arch).map_err(io::Error::other)?, guest_folder(home, id));
+    let copy = folder.join(arch);
+    tokio::task::spawn_blocking(move || {
+        fs::create_dir_all(folder)?;
+        os::replace_file(&copy, &fs::read(guest)?, 0o755).map(|()| copy)
+    })
+    .await?
+}
+
 /// Starts the container, having made it if this is the first time. Its files last until it is deleted.
 pub async fn start(
     cli: Cli<'_>,
+    home: &Home,
     name: &BoxName,
     id: Token,
     image: &str,
@@ -51,7 +70,7 @@ pub async fn start(
                 Ok(arch) => arch,
                 Err(_) => cli.run(&["pull", "--quiet", image]).await.and(cli.arch_of(image).await)?,
             };
-            let guest = guest_binary::find(settings, &arch).map_err(io::Error::other)?;
+            let guest = copy_guest(home, id, &arch, settings).await?;
             let mut volumes = vec![volume(&guest, PLACED_GUEST.as_ref(), false)?];
             for mount in mounts {
                 volumes.push(volume(&mount.source, &mount.path, mount.writable)?);
@@ -70,6 +89,9 @@ pub async fn start(
             let listen = format!("--listen=bridge:{id}");
             words.extend(volumes.iter().map(String::as_str).chain([image, "serve", &listen]));
             cli.run(&words).await?;
+        } else if let Some(Ok(copy)) = fs::read_dir(guest_folder(home, id)).into_iter().flatten().next() {
+            // The guest that it had will do if there is no other.
+            let _ = copy_guest(home, id, &copy.file_name().to_string_lossy(), settings).await;
         }
         cli.run(&["start", &container]).await.map(drop)
     };
@@ -83,9 +105,20 @@ pub async fn stop(cli: Cli<'_>, container: &str, force: bool) -> io::Result<()> 
     Ok(())
 }
 
-pub async fn delete(cli: Cli<'_>, container: &str) -> io::Result<()> {
-    if cli.is_running(container).await?.is_some() {
-        cli.run(&["rm", "--force", "--volumes", container]).await?;
+/// The bytes that the container has written.
+pub async fn size(cli: Cli<'_>, name: &BoxName, id: Token) -> io::Result<u64> {
+    let container = container_name(name, id);
+    if cli.is_running(&container).await?.is_none() {
+        return Ok(0);
     }
-    Ok(())
+    let said = cli.run(&["container", "inspect", "--size", "--format", "{{.SizeRw}}", &container]).await?;
+    Ok(said.parse().unwrap_or(0))
+}
+
+pub async fn delete(cli: Cli<'_>, home: &Home, name: &BoxName, id: Token) -> io::Result<()> {
+    let container = container_name(name, id);
+    if cli.is_running(&container).await?.is_some() {
+        cli.run(&["rm", "--force", "--volumes", &container]).await?;
+    }
+    os::if_present(fs::remove_dir_all(guest_folder(home, id))).map(drop)
 }

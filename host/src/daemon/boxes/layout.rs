@@ -17,3 +17,15 @@ pub const JOURNALS: &str = "undo";
 
 /// What is being put together for the box.
 pub const SCRATCH: &str = "scratch";
+
+/// The box's certificate authority, with its key.
+pub const AUTHORITY: &str = "authority.json";
+
+/// The keys that were lent to it, encrypted.
+pub const LENT: &str = "lent.json";
+
+/// What does not go to the trash.
+pub const SECRETS: [&str; 2] = [AUTHORITY, LENT];
+
+/// In the trash: when the box was removed, and its size.
+pub const LABEL: &str = "removed.json";

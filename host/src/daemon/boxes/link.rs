@@ -53,6 +53,10 @@ impl Link {
         self.current().is_some()
     }
 
+    pub fn is_stopped(&self) -> bool {
+        matches!(*self.state.borrow(), State::Stopped)
+    }
+
     /// The session and the guest's processor, if the link is up now.
     pub fn current(&self) -> Option<(Session, String)> {
         match &*self.state.borrow() {
@@ -88,6 +92,15 @@ impl Link {
             .state
             .subscribe()
             .wait_for(|state| !matches!(state, State::Dialling { failure: None, .. }))
+            .await;
+    }
+
+    /// Waits until a link that broke has resumed, or has been given up.
+    pub async fn resumption(&self) {
+        let _ = self
+            .state
+            .subscribe()
+            .wait_for(|state| !matches!(state, State::Dialling { waiting: Some(_), .. }))
             .await;
     }
 

@@ -2,9 +2,10 @@
 
 use std::io;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
 
 use boxlink::audit::{Decision, Entry};
+use boxlink::rpc::BoxId;
 use boxlink::settings::Settings;
 use boxlink::{Address, BoxInfo, BoxName, Error, ErrorKind, Result, printable};
 use boxlink_protocol::codec::Message;
@@ -15,7 +16,8 @@ use boxlink_protocol::session::Session;
 use tempfile::TempDir;
 use tokio::task::JoinSet;
 
-use super::life::Life;
+use super::activity::Activity;
+use super::find::was_removed;
 use super::link::{Link, Unavailable};
 use super::record::{Kind, Record};
 use super::{image, layout};
@@ -33,6 +35,7 @@ pub struct Managed {
     pub tools: tools::Progress,
     pub forwards: Forwards,
     pub landing: Landing,
+    pub activity: Activity,
     /// Held from the planning of a sync to its end.
     pub syncing: tokio::sync::Mutex<()>,
     /// Held while an agent's settings are added, which always go by the same journal.
@@ -45,8 +48,12 @@ pub struct Managed {
     pub briefing: tokio::sync::Mutex<()>,
     pub(super) me: Weak<Self>,
     record: Mutex<Record>,
+    /// Set once the command that the box belongs to has ended.
+    pub(super) retiring: OnceLock<()>,
+    /// Set once its folder may be another box's.
+    pub(super) gone: OnceLock<()>,
     /// Held while the box is started, stopped or deleted.
-    pub(super) life: tokio::sync::Mutex<Life>,
+    pub(super) life: tokio::sync::Mutex<()>,
     /// Keep the link up and the tools in order. Dropping them ends them.
     pub(super) tasks: Mutex<JoinSet<()>>,
 }
@@ -60,6 +67,9 @@ impl Managed {
             tools: tools::Progress::default(),
             forwards: Forwards::default(),
             landing: Landing::default(),
+            activity: Activity::default(),
+            retiring: OnceLock::new(),
+            gone: OnceLock::new(),
             syncing: Default::default(),
             equipping: Default::default(),
             proxy: proxy::State::default(),
@@ -69,7 +79,7 @@ impl Managed {
             leases: Default::default(),
             me: me.clone(),
             record: Mutex::new(record),
-            life: tokio::sync::Mutex::new(Life::Exists),
+            life: Default::default(),
             tasks: Mutex::default(),
         })
     }
@@ -90,11 +100,30 @@ impl Managed {
         self.context.home.box_folder(&self.name)
     }
 
-    /// Changes the record, on disk first.
+    pub fn identity(&self) -> BoxId {
+        BoxId { name: self.name.clone(), id: self.id() }
+    }
+
+    pub fn is_retiring(&self) -> bool {
+        self.retiring.get().is_some()
+    }
+
+    /// The one way to change the record: to what it says now, and on disk first.
     pub fn amend(&self, change: impl FnOnce(&mut Record)) -> Result<()> {
+        self.try_amend(|record| {
+            change(record);
+            Ok(())
+        })
+    }
+
+    /// The same for a change that can fail, and then changes nothing.
+    pub(super) fn try_amend(&self, change: impl FnOnce(&mut Record) -> Result<()>) -> Result<()> {
         let mut record = self.record();
         let mut changed = record.clone();
-        change(&mut changed);
+        change(&mut changed)?;
+        if changed != *record && self.gone.get().is_some() {
+            return Err(was_removed(&self.name));
+        }
         if changed != *record {
             stored::write(&self.folder().join(layout::RECORD), &changed)?;
             *record = changed;
@@ -230,7 +259,7 @@ impl Managed {
             other => return other.map_err(|why| self.unreachable(why)),
         }
         let _life = self.alive().await?;
-        if !self.link.is_up() {
+        if self.link.is_stopped() {
             self.start().await?;
             briefing::update(self).await;
         }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use boxlink::rpc::{Surroundings, project_of};
-use boxlink::{Address, BoxOptions, Engine, Error, Forward, Mount, Result, Workspace};
+use boxlink::{Address, BoxName, BoxOptions, Engine, Error, Forward, Mount, Result, Workspace};
 use boxlink_protocol::handshake::Token;
 use serde::{Deserialize, Serialize};
 
@@ -60,7 +60,7 @@ pub enum Kind {
 }
 
 impl Record {
-    pub fn new(kind: Kind, surroundings: Surroundings, transient: bool) -> Self {
+    pub fn new(kind: Kind, surroundings: Surroundings) -> Self {
         Self {
             id: Token::random(),
             kind,
@@ -70,7 +70,7 @@ impl Record {
             origin: None,
             keychain_accounts: BTreeSet::new(),
             agent_socket: None,
-            transient,
+            transient: false,
             unfinished: true,
             surroundings,
             forwards: BTreeSet::new(),
@@ -79,6 +79,30 @@ impl Record {
             launch: None,
             lent_keys: BTreeSet::new(),
             branch: None,
+        }
+    }
+
+    /// Leaves nothing that is, or leads to, a credential or a grant. A variable may hold either.
+    pub fn drop_access(&mut self) {
+        (self.agent_socket, self.exposure, self.launch, self.transient) = (None, None, None, false);
+        // An adopted box may be dialled with that agent.
+        if self.is_owned() {
+            self.surroundings.forget_agent();
+        }
+        self.env.clear();
+        self.forwards.clear();
+        self.keychain_accounts.clear();
+        self.lent_keys.clear();
+    }
+
+    /// Fails if `caller` is in a git project, and the box was made for another folder.
+    pub fn check_project(&self, name: &BoxName, caller: &Surroundings) -> Result<()> {
+        match (&self.project, workspace::project::top_of(caller)) {
+            (Some(own), Some(other)) if own != other => Err(Error::failed(format_args!(
+                "box {name} belongs to the project {}; run this there, or choose another name",
+                own.display()
+            ))),
+            _ => Ok(()),
         }
     }
 

@@ -27,11 +27,20 @@ pub async fn update(sandbox: &Managed) {
 
 pub async fn deliver(sandbox: &Managed) -> Result<()> {
     let unreached = || Error::failed(format_args!("box {} cannot be reached", sandbox.name));
-    // In turn, so that an older briefing cannot arrive after a newer one.
-    let _turn = sandbox.briefing.lock().await;
-    let (session, _) = sandbox.link.current().ok_or_else(unreached)?;
-    let held = exposure::held(sandbox).await;
-    tokio::time::timeout(PATIENCE, send(sandbox, &session, held)).await.map_err(|_| unreached())?
+    loop {
+        sandbox.link.current().ok_or_else(unreached)?;
+        let exposure = sandbox.record().exposure.clone();
+        // A secret can be slow to come, and must not hold up its own withdrawal.
+        let held = exposure::held(sandbox, exposure.as_ref()).await;
+        // In turn, so that an older briefing cannot arrive after a newer one.
+        let _turn = sandbox.briefing.lock().await;
+        if sandbox.record().exposure == exposure {
+            let (session, _) = sandbox.link.current().ok_or_else(unreached)?;
+            return tokio::time::timeout(PATIENCE, send(sandbox, &session, held))
+                .await
+                .map_err(|_| unreached())?;
+        }
+    }
 }
 
 async fn send(sandbox: &Managed, session: &Session, held: Held) -> Result<()> {

@@ -12,7 +12,7 @@ use std::sync::Mutex;
 
 use boxlink::agents::Variables;
 use boxlink::rpc::{AgentReady, Creation, Surroundings, project_of};
-use boxlink::{Agent, AgentOptions, BoxName, Error, Mount, Process, Result, Workspace};
+use boxlink::{Agent, AgentOptions, BoxName, Error, Mount, Process, Removal, Result, Workspace};
 use boxlink_protocol::message::HostRequest;
 use boxlink_protocol::message::tools::Digest;
 use tokio::sync::Notify;
@@ -77,7 +77,8 @@ fn usual_box(title: &str, project: &Path) -> BoxName {
 /// The commands that are running in a box, which is not started for this.
 async fn running_in(sandbox: &Managed) -> Result<Vec<Process>> {
     sandbox.link.first_attempt().await;
-    if sandbox.link.describe().0 == boxlink::BoxState::Stopped {
+    sandbox.link.resumption().await;
+    if sandbox.link.is_stopped() {
         return Ok(Vec::new());
     }
     let mut all: Vec<Process> = sandbox.ask_on(&sandbox.linked().await?, &HostRequest::Processes).await?;
@@ -133,7 +134,7 @@ pub async fn start<'a>(
     let ready =
         Start { registry, agent, asked, caller, project, name: name.clone(), headless }.run(variables).await;
     if let (true, Err(_), Some(sandbox)) = (is_new, &ready, registry.named(&name)) {
-        registry.remove(&sandbox, true).await.map(drop).unwrap_or_else(warn);
+        registry.remove(&sandbox, Removal::ForGood).await.map(drop).unwrap_or_else(warn);
     }
     Ok((ready?, claim))
 }
@@ -178,7 +179,7 @@ impl Start<'_> {
         Ok(AgentReady {
             argv: launch.command().chain(arguments).chain(refreshed.arguments).collect(),
             variables: refreshed.variables,
-            name: self.name,
+            sandbox: sandbox.identity(),
             resume: self.agent.resume,
             agent: self.agent.name,
             running: joined,

@@ -20,10 +20,8 @@ use ring::rand::{SystemRandom, generate};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, MutexGuard};
 
-use crate::daemon::boxes::Managed;
+use crate::daemon::boxes::{Managed, layout};
 use crate::daemon::{blocking, stored, warn};
-
-const FILE: &str = "lent.json";
 
 /// How long a guest gets to give the key back.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -58,7 +56,7 @@ async fn key_of(sandbox: &Managed, session: &Session) -> Option<LessSafeKey> {
 }
 
 async fn unseal(sandbox: &Managed) -> Option<Lent> {
-    let file = sandbox.folder().join(FILE);
+    let file = sandbox.folder().join(layout::LENT);
     let Sealed { nonce, content } = blocking(move || stored::read(&file)).await.ok()??;
     let (key, mut bytes) =
         (key_of(sandbox, &sandbox.linked().await.ok()?).await?, BASE64_STANDARD.decode(content).ok()?);
@@ -74,7 +72,7 @@ async fn seal(sandbox: &Managed, session: &Session, lent: &Lent) -> Result<()> {
     let mut bytes = serde_json::to_vec(lent).map_err(Error::failed)?;
     key.seal_in_place_append_tag(Nonce::assume_unique_for_key(nonce), Aad::empty(), &mut bytes)
         .map_err(Error::failed)?;
-    let file = sandbox.folder().join(FILE);
+    let file = sandbox.folder().join(layout::LENT);
     blocking(move || stored::write(&file, &Sealed { nonce, content: BASE64_STANDARD.encode(bytes) })).await
 }
 

@@ -8,6 +8,7 @@ mod secret;
 mod source;
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use boxlink::agents::providers::LentKey;
@@ -22,6 +23,7 @@ pub use self::lent::{Lent, LentStore};
 pub use self::secret::{SHORTEST_SECRET, Secret};
 pub use self::source::Source;
 use super::boxes::Managed;
+use super::lock;
 use super::proxy::upstream::Upstream;
 
 const KEPT_FOR: Duration = Duration::from_secs(300);
@@ -29,9 +31,9 @@ const KEPT_FOR: Duration = Duration::from_secs(300);
 /// A failure is remembered for this long, so that a box cannot make the host prompt its user without end.
 const FAILURE_KEPT_FOR: Duration = Duration::from_secs(3);
 
-/// One box's secrets. Its lock also keeps a source from being run twice at once.
+/// One box's secrets. Each has a lock of its own, which keeps its source from being run twice at once.
 #[derive(Default)]
-pub struct Cache(Mutex<HashMap<Source, Kept>>);
+pub struct Cache(std::sync::Mutex<HashMap<Source, Arc<Mutex<Option<Kept>>>>>);
 
 /// When it is forgotten, and what the source gave.
 type Kept = (Instant, Result<Secret>);
@@ -43,22 +45,29 @@ impl Cache {
         surroundings: &Surroundings,
         upstream: &Upstream,
     ) -> Result<Secret> {
-        let mut known = self.0.lock().await;
-        known.retain(|_, (expires, _)| Instant::now() < *expires);
-        if let Some((_, secret)) = known.get(source) {
+        let is_fresh = |(expires, _): &&Kept| Instant::now() < *expires;
+        let slot = {
+            let mut known = lock(&self.0);
+            let holds_fresh = |slot: &Mutex<Option<Kept>>| {
+                slot.try_lock().is_ok_and(|kept| kept.as_ref().filter(is_fresh).is_some())
+            };
+            known.retain(|_, slot| Arc::strong_count(slot) > 1 || holds_fresh(slot));
+            known.entry(source.clone()).or_default().clone()
+        };
+        let mut kept = slot.lock().await;
+        if let Some((_, secret)) = kept.as_ref().filter(is_fresh) {
             return secret.clone();
         }
         let secret =
             source.read(surroundings, upstream).await.map_err(|error| Error::failed(os::reason(&error)));
-        known.insert(
-            source.clone(),
-            (Instant::now() + if secret.is_ok() { KEPT_FOR } else { FAILURE_KEPT_FOR }, secret.clone()),
-        );
+        *kept =
+            Some((Instant::now() + if secret.is_ok() { KEPT_FOR } else { FAILURE_KEPT_FOR }, secret.clone()));
         secret
     }
 
-    pub async fn clear(&self) {
-        self.0.lock().await.clear();
+    /// Forgets what is known. A source that is being read is still not run a second time.
+    pub fn clear(&self) {
+        lock(&self.0).retain(|_, slot| slot.try_lock().is_err());
     }
 }
 

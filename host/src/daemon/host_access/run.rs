@@ -58,6 +58,15 @@ pub async fn run(sandbox: &Managed, caller: &Caller, asked: HostCommand, to: &mu
     outcome
 }
 
+/// On Linux, a path that still leads to this very program after its file has been replaced or deleted.
+fn running_program() -> io::Result<std::path::PathBuf> {
+    if cfg!(target_os = "linux") {
+        Ok(format!("/proc/{}/exe", std::process::id()).into())
+    } else {
+        std::env::current_exe()
+    }
+}
+
 /// Closing the socket ends the command's whole tree, however the daemon comes to close it.
 fn start(sandbox: &Managed, job: &Job) -> io::Result<UnixStream> {
     let (surroundings, (ours, theirs)) =
@@ -65,7 +74,7 @@ fn start(sandbox: &Managed, job: &Job) -> io::Result<UnixStream> {
     let shell = surroundings.variables.get("SHELL").map_or("/bin/sh", String::as_str);
     // Shells differ in how they quote, so the shell sees nothing that the box wrote.
     command(&surroundings, &[shell, "-l", "-c", "exec \"$BOXLINK_PROGRAM\" supervise"])
-        .env("BOXLINK_PROGRAM", std::env::current_exe()?)
+        .env("BOXLINK_PROGRAM", running_program()?)
         .env(VARIABLE, serde_json::to_string(job)?)
         .stdin(OwnedFd::from(theirs))
         .stdout(std::process::Stdio::null())

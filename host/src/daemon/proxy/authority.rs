@@ -15,9 +15,8 @@ use rustls::ServerConfig;
 use rustls::pki_types::PrivatePkcs8KeyDer;
 use serde::{Deserialize, Serialize};
 
+use crate::daemon::boxes::layout;
 use crate::daemon::{lock, stored};
-
-const FILE: &str = "authority.json";
 
 /// A box's clock can be far off, and some clients refuse a server's certificate that lasts over 398 days.
 const BACKDATED: Duration = Duration::from_secs(30 * 24 * 3600);
@@ -80,7 +79,7 @@ fn certify(stored: &Stored, name: &str) -> std::result::Result<ServerConfig, Box
 impl Slot {
     /// The authority's certificate. Programs read it only when they start, so it is replaced only for a name that it lacks.
     pub fn certificate(&self, folder: &Path, servers: &[Endpoint]) -> Result<String> {
-        let (mut slot, file) = (lock(&self.0), folder.join(FILE));
+        let (mut slot, file) = (lock(&self.0), folder.join(layout::AUTHORITY));
         let covers = |stored: &Stored| servers.iter().all(|server| stored.names.contains(&server.name));
         if let Some(authority) = slot.as_ref().filter(|authority| covers(&authority.stored)) {
             return Ok(authority.stored.certificate.clone());

@@ -111,7 +111,7 @@ pub async fn send(
         None => Ok(redirected(sandbox, forge, response, is_download)),
         Some(Err(error)) => Err(error),
         Some(Ok(_)) => {
-            sandbox.proxy.credentials.clear().await;
+            sandbox.proxy.credentials.clear();
             Err(Error::new(
                 ErrorKind::Denied,
                 format_args!("{} refused the host's token; run `boxlink access` on the host", forge.web),

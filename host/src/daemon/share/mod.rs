@@ -19,7 +19,7 @@ use super::blocking;
 const MEMORY: usize = 64 << 20;
 
 /// Threads, with the git processes that they run.
-const JOBS: usize = 4;
+const JOBS: u8 = 4;
 
 /// Runs of the user's ssh.
 const LOGINS: usize = 32;
@@ -50,7 +50,7 @@ impl Default for Share {
     fn default() -> Self {
         Self {
             memory: Semaphore::new(MEMORY),
-            jobs: Semaphore::new(JOBS).into(),
+            jobs: Semaphore::new(JOBS.into()).into(),
             logins: Semaphore::new(LOGINS),
             mcp_servers: Semaphore::new(MCP_SERVERS),
             copies: Semaphore::new(COPIES).into(),
@@ -66,6 +66,11 @@ impl Share {
     /// Starts a claim on the box's memory, of nothing so far.
     pub fn claim(&self) -> Claim<'_> {
         Claim::on(&self.memory)
+    }
+
+    /// Waits for the jobs that are under way.
+    pub async fn finish_jobs(&self) {
+        drop(self.jobs.acquire_many(JOBS.into()).await);
     }
 
     /// Runs work that the box set off. It keeps its place until it ends, even if the box stops waiting for it.

@@ -2,7 +2,7 @@
 
 use boxlink::{Action, Agent, Error, PlanEntry, Result};
 use boxlink_protocol::os::OsBytes;
-use boxlink_protocol::sync::{Change, Kind, NOT_TO_UNDO, Scope, Seen, Version};
+use boxlink_protocol::sync::{Kind, NOT_TO_UNDO, Scope, Seen, Version};
 
 use super::end::{self, End, InBox, OnHost};
 use super::plan::Plan;
@@ -53,17 +53,13 @@ pub async fn plan(
             _ => Action::Skip("the host has its own".into()),
         };
         if action == Action::Add {
-            plan.changes.push(addition(&path, version));
+            plan.changes.push(end::addition(path.clone(), version));
             shared.push((path.clone(), version));
         }
         let may_run = among(&path, &agent.runs) || version.kind == Kind::Executable;
         plan.entries.push(PlanEntry { path, action, size: version.size, kind: Some(version.kind), may_run });
     }
     Ok((plan, shared))
-}
-
-fn addition(path: &OsBytes, version: Version) -> Change {
-    Change { path: path.clone(), source: None, old: None, new: Some(version) }
 }
 
 /// Adds the `settings` that another box lacks, and says how many that was.
@@ -78,7 +74,7 @@ pub async fn propagate(
     let inside = InBox { session, root: (&agent.folder).into() };
     let seen = End::Box(&inside).inspect(settings.iter().map(|(path, _)| path.clone()).collect()).await?;
     let lacking = settings.iter().zip(seen).filter(|(_, seen)| *seen == Seen::Absent);
-    let changes: Vec<_> = lacking.map(|((path, version), _)| addition(path, *version)).collect();
+    let changes: Vec<_> = lacking.map(|((path, version), _)| end::addition(path.clone(), *version)).collect();
     let count = changes.len();
     let problems =
         if count == 0 { Vec::new() } else { end::upload(host, &inside, changes, NOT_TO_UNDO).await? };

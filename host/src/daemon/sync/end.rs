@@ -1,27 +1,34 @@
 //! One side of a sync, on the host or in the box, behind the same calls.
 
+use std::fs::DirBuilder;
 use std::io;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use boxlink::{Error, Problem, Result};
+use boxlink::{Error, ErrorKind, Problem, Result};
 use boxlink_protocol::frame::Lane;
 use boxlink_protocol::handshake::Token;
 use boxlink_protocol::message::HostRequest;
+use boxlink_protocol::message::exec::Exec;
 use boxlink_protocol::os::OsBytes;
 use boxlink_protocol::session::{CloseOnDrop, Control, Session};
-use boxlink_protocol::sync::{self, Change, Listed, Operation, Request, Scope, Seen};
+use boxlink_protocol::sync::{self, Change, Listed, NOT_TO_UNDO, Operation, Request, Scope, Seen, Version};
 use boxlink_protocol::tree::record::Writer;
 use boxlink_protocol::tree::{self, Reader, Wanted};
 
 use crate::daemon::blocking;
-use crate::daemon::workspace::git::Git;
+use crate::daemon::boxes::Managed;
+use crate::daemon::exec::capture;
+use crate::daemon::workspace::GIT_IN_BOX;
+use crate::daemon::workspace::git::{Git, judge};
 
 #[derive(Clone)]
 pub struct OnHost {
     /// Its folder is the root.
     pub git: Git,
     pub journals: PathBuf,
+    pub umask: u32,
 }
 
 #[derive(Clone)]
@@ -89,6 +96,25 @@ impl End<'_> {
         }
     }
 
+    /// What git prints in a folder below the root, or `None` if it fails.
+    pub async fn git(self, folder: &OsBytes, words: Vec<OsBytes>) -> Result<Option<Vec<u8>>> {
+        match self {
+            Self::Host(host) => {
+                let mut git = host.git.at(host.git.folder().join(folder.as_path())).command(&[]);
+                git.env("GIT_NO_LAZY_FETCH", "1").args(words.iter().map(OsBytes::as_os_str));
+                blocking(move || Ok(judge(git.output(), &[0]).ok())).await
+            }
+            Self::Box(inside) => {
+                let argv = GIT_IN_BOX.iter().map(Into::into).chain(words).collect();
+                let dir = Some(inside.root.as_path().join(folder.as_path()).into());
+                match capture(&inside.session, Exec { argv, dir, ..Exec::default() }).await {
+                    Err(error) if error.kind() == ErrorKind::OutcomeUnknown => Err(error),
+                    other => Ok(other.ok()),
+                }
+            }
+        }
+    }
+
     pub async fn undo(self, journal: Token) -> Result<Vec<Problem>> {
         match self {
             Self::Host(host) => {
@@ -123,11 +149,36 @@ pub async fn download(
     control.send_list(sources(&changes)).await?;
     to.run(move |host| {
         let mut tree = Reader::start(lane, Wanted::anything(), Arc::default()).map_err(io::Error::other)?;
-        std::fs::create_dir_all(host.git.folder())?;
+        DirBuilder::new().recursive(true).mode(0o777 & !host.umask).create(host.git.folder())?;
         tree.leave_room_on(std::fs::File::open(host.git.folder())?.into());
-        sync::apply(host.git.folder(), changes, tree, &host.journals, journal)
+        sync::apply(host.git.folder(), changes, tree, &host.journals, journal, host.umask)
     })
     .await
+}
+
+/// Copies exactly these versions of these files to a folder of the daemon's own.
+pub async fn fetch(
+    sandbox: &Managed,
+    from: &InBox,
+    to: PathBuf,
+    files: Vec<(OsBytes, Version)>,
+) -> Result<Vec<Problem>> {
+    if files.is_empty() {
+        return Ok(Vec::new());
+    }
+    let journals = sandbox.scratch_folder().map_err(Error::cannot("make a scratch folder"))?;
+    let to = OnHost { journals: journals.path().into(), ..super::on_host(sandbox, to) };
+    download(
+        from,
+        &to,
+        files.into_iter().map(|(path, version)| addition(path, version)).collect(),
+        NOT_TO_UNDO,
+    )
+    .await
+}
+
+pub fn addition(path: OsBytes, version: Version) -> Change {
+    Change { path, source: None, old: None, new: Some(version) }
 }
 
 /// Makes `changes` in the box.

@@ -2,9 +2,13 @@
 
 mod agents;
 pub mod end;
+
+mod legacy;
+mod lineage;
 mod plan;
 pub mod rules;
 mod state;
+mod verdict;
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
@@ -18,13 +22,13 @@ use boxlink::{
 use boxlink_protocol::handshake::Token;
 use boxlink_protocol::os::OsBytes;
 use boxlink_protocol::session::Session;
-use boxlink_protocol::sync::{EDITED, Seen, Version};
+use boxlink_protocol::sync::{EDITED, Seen};
 use boxlink_protocol::tree::MAX_PROBLEMS;
 use tokio::time::timeout;
 
 use self::end::{End, InBox, OnHost};
 use self::plan::{Plan, Survey};
-use self::state::{Agreed, Base, Exchange, Head, History, Outcome, Pending};
+use self::state::{Agreed, Base, Exchange, Head, History, Origin, Outcome, Pending};
 use super::blocking;
 use super::boxes::{Managed, Registry, layout};
 use super::peer::Peer;
@@ -41,6 +45,7 @@ pub fn on_host(sandbox: &Managed, root: impl Into<PathBuf>) -> OnHost {
     OnHost {
         git: Git::new(root, &sandbox.record().surroundings),
         journals: sandbox.folder().join(layout::JOURNALS),
+        umask: 0o022,
     }
 }
 
@@ -76,24 +81,26 @@ pub async fn record_start(
         End::Box(&InBox { session: session.clone(), root: root.into() }).inspect(files.clone()).await?;
     let agreed = |(path, seen)| match seen {
         Seen::Present(version, signature) => {
-            Some((path, Agreed::new(version, Direction::Download, signature)))
+            Some((path, Agreed::new(Some(version), Origin::Start).signed(Direction::Download, signature)))
         }
         _ => None,
     };
     save(sandbox, files.into_iter().zip(seen).filter_map(agreed).collect()).await
 }
 
-/// What a download would list.
+/// What a download would list, of what is on none of the host's branches.
 pub async fn not_downloaded(sandbox: &Managed, session: &Session) -> Result<Vec<boxlink::PlanEntry>> {
     let (host, inside) = project_ends(sandbox, session.clone())?;
     let survey = Survey {
+        sandbox,
+        counts_every_branch: true,
         host: &host,
         inside: &inside,
         direction: Direction::Download,
         paths: &[],
         env: EnvFiles::Without,
     };
-    Ok(survey.plan(survey.list().await?, &mut load(sandbox).await?).await?.entries)
+    Ok(survey.plan(&mut load(sandbox).await?).await?.entries)
 }
 
 fn take_turn(sandbox: &Managed) -> Result<tokio::sync::MutexGuard<'_, ()>> {
@@ -107,6 +114,7 @@ pub async fn serve(
     sandbox: &Managed,
     subject: Subject,
     caller: &Surroundings,
+    umask: u32,
     peer: &mut Peer,
 ) -> Result<()> {
     let _turn = take_turn(sandbox)?;
@@ -114,12 +122,25 @@ pub async fn serve(
     let applied = match subject {
         Subject::Project { direction, paths, env } => {
             let (host, inside) = project_ends(sandbox, session)?;
+            let host = OnHost { umask, ..host };
             let paths = paths
                 .iter()
                 .map(|path| within(host.git.folder(), path, caller))
                 .collect::<Result<Vec<_>>>()?;
-            project(sandbox, &Survey { host: &host, inside: &inside, direction, paths: &paths, env }, peer)
-                .await?
+            project(
+                sandbox,
+                &Survey {
+                    sandbox,
+                    host: &host,
+                    inside: &inside,
+                    direction,
+                    paths: &paths,
+                    env,
+                    counts_every_branch: false,
+                },
+                peer,
+            )
+            .await?
         }
         Subject::Agent(name, propagate) => {
             let agent = &registry.context.config.file()?.agent(&name)?;
@@ -129,7 +150,7 @@ pub async fn serve(
                 sandbox,
                 UserSetup::unread(agent, Path::new("/"), &variables)?.on_host(&agent.folder),
             );
-            let inside = InBox { session, root: (&agent.folder).into() };
+            let (host, inside) = (OnHost { umask, ..host }, InBox { session, root: (&agent.folder).into() });
             let (mut plan, shared) =
                 peer.from.unless_left(agents::plan(agent, sandbox, &inside, &host)).await?;
             if !agrees(peer, &mut plan).await {
@@ -158,12 +179,12 @@ pub async fn serve(
 
 async fn project(sandbox: &Managed, survey: &Survey<'_>, peer: &mut Peer) -> Result<Option<Applied>> {
     let planning = async {
-        settle(sandbox, Direction::Download, End::Host(survey.host)).await?;
-        settle(sandbox, Direction::Upload, End::Box(survey.inside)).await?;
-        let (listed, mut base) = tokio::try_join!(survey.list(), load(sandbox))?;
-        Ok((survey.plan(listed, &mut base).await?, base))
+        let mut base = load(sandbox).await?;
+        settle(sandbox, Direction::Download, End::Host(survey.host), &mut base).await?;
+        settle(sandbox, Direction::Upload, End::Box(survey.inside), &mut base).await?;
+        Ok((survey.plan(&mut base).await?, base))
     };
-    let (mut plan, base) = peer.from.unless_left(planning).await?;
+    let (mut plan, mut base) = peer.from.unless_left(planning).await?;
     if plan.refreshed {
         save(sandbox, base.clone()).await?;
     }
@@ -173,10 +194,8 @@ async fn project(sandbox: &Managed, survey: &Survey<'_>, peer: &mut Peer) -> Res
     if plan.outcomes.is_empty() {
         return Ok(Some(report(Vec::new())));
     }
-    let before = plan
-        .outcomes
-        .iter()
-        .map(|outcome| (outcome.path.clone(), base.get(&outcome.path).map(|agreed| agreed.version)));
+    peer.from.unless_left(survey.save(std::mem::take(&mut plan.to_save))).await?;
+    let before = plan.outcomes.iter().map(|outcome| (outcome.path.clone(), base.get(&outcome.path).copied()));
     let before = before.collect();
     let mut outcomes = std::mem::take(&mut plan.outcomes);
     let pending = announce(sandbox, survey.direction, outcomes.clone()).await?;
@@ -184,7 +203,7 @@ async fn project(sandbox: &Managed, survey: &Survey<'_>, peer: &mut Peer) -> Res
     let problems = peer.from.unless_long_gone(work).await?;
     let failed: HashSet<_> = problems.iter().map(|problem| &problem.path).collect();
     outcomes.retain(|outcome| !failed.contains(&outcome.after));
-    conclude(sandbox, &pending, base, outcomes).await?;
+    conclude(sandbox, &pending, &mut base, outcomes).await?;
     Ok(Some(report(problems)))
 }
 
@@ -195,26 +214,31 @@ async fn announce(sandbox: &Managed, direction: Direction, outcomes: Vec<Outcome
 }
 
 /// Enters those of the announced outcomes that hold.
-async fn conclude(sandbox: &Managed, pending: &Pending, mut base: Base, held: Vec<Outcome>) -> Result<()> {
+async fn conclude(sandbox: &Managed, pending: &Pending, base: &mut Base, held: Vec<Outcome>) -> Result<()> {
     if !held.is_empty() {
-        held.into_iter().for_each(|outcome| plan::set(&mut base, outcome.path, outcome.agreed));
-        save(sandbox, base).await?;
+        held.into_iter().for_each(|outcome| plan::set(base, outcome.path, outcome.agreed));
+        save(sandbox, base.clone()).await?;
     }
     pending.clear()
 }
 
 /// Tells the base how far a sync got, if one was cut short.
-async fn settle(sandbox: &Managed, direction: Direction, destination: End<'_>) -> Result<()> {
+async fn settle(
+    sandbox: &Managed,
+    direction: Direction,
+    destination: End<'_>,
+    base: &mut Base,
+) -> Result<()> {
     let pending = Pending::new(&sandbox.folder(), direction);
     let stored = pending.clone();
     let Some(outcomes) = blocking(move || stored.load()).await? else { return Ok(()) };
     let seen = destination.inspect(outcomes.iter().map(|outcome| outcome.after.clone()).collect()).await?;
     let holds = |(outcome, seen): (Outcome, Seen)| {
         let is_readable = !matches!(seen, Seen::Unreadable(_));
-        (is_readable && seen.version() == outcome.agreed.map(|agreed| agreed.version)).then_some(outcome)
+        (is_readable && seen.version() == outcome.agreed.and_then(|agreed| agreed.version)).then_some(outcome)
     };
     let held = outcomes.into_iter().zip(seen).filter_map(holds).collect();
-    conclude(sandbox, &pending, load(sandbox).await?, held).await
+    conclude(sandbox, &pending, base, held).await
 }
 
 /// Shows the plan, and waits for the client to take it or leave.
@@ -232,7 +256,7 @@ async fn carry_out(
     host: &OnHost,
     inside: &InBox,
     plan: &mut Plan,
-    replaced: Vec<(OsBytes, Option<Version>)>,
+    replaced: Vec<(OsBytes, Option<Agreed>)>,
 ) -> Result<Vec<Problem>> {
     let (changes, journal, history) =
         (std::mem::take(&mut plan.changes), Token::random(), History::new(&sandbox.folder(), direction));
@@ -289,20 +313,20 @@ async fn undo_with_base(
     direction: Direction,
     destination: End<'_>,
     journal: Token,
-    replaced: Vec<(OsBytes, Option<Version>)>,
+    replaced: Vec<(OsBytes, Option<Agreed>)>,
 ) -> Result<Vec<Problem>> {
-    settle(sandbox, direction, destination).await?;
     let (mut base, mut outcomes) = (load(sandbox).await?, Vec::new());
-    for (path, version) in replaced {
+    settle(sandbox, direction, destination, &mut base).await?;
+    for (path, agreed) in replaced {
         outcomes.push(Outcome { path: path.clone(), agreed: base.get(&path).copied(), after: path.clone() });
-        plan::set(&mut base, path, version.map(|version| Agreed::new(version, direction, None)));
+        plan::set(&mut base, path, agreed.map(|agreed| Agreed::new(agreed.version, agreed.origin)));
     }
     let pending = announce(sandbox, direction, outcomes.clone()).await?;
     save(sandbox, base.clone()).await?;
     let problems = destination.undo(journal).await?;
     let kept: HashSet<_> = problems.iter().map(|problem| &problem.path).collect();
     outcomes.retain(|outcome| kept.contains(&outcome.path));
-    conclude(sandbox, &pending, base, outcomes).await?;
+    conclude(sandbox, &pending, &mut base, outcomes).await?;
     Ok(problems)
 }
 

@@ -4,12 +4,14 @@ use std::collections::{HashMap, HashSet};
 
 use boxlink::{Action, Direction, EnvFiles, Error, PlanEntry, Result};
 use boxlink_protocol::os::{OsBytes, Temporary};
-use boxlink_protocol::sync::{Change, Listed, Scope, Seen, Version, is_env_file};
+use boxlink_protocol::sync::{Change, Listed, Scope, Seen, Signature, Version, is_env_file};
 
 use super::end::{End, InBox, OnHost};
 use super::rules;
-use super::state::{Agreed, Base, Outcome};
+use super::state::{Agreed, Base, Origin, Outcome};
+use super::verdict::{Case, Verdict};
 use crate::daemon::blocking;
+use crate::daemon::boxes::Managed;
 use crate::daemon::workspace::secrets;
 
 /// What a sync would do.
@@ -19,37 +21,23 @@ pub struct Plan {
     pub changes: Vec<Change>,
     /// What the base is to say once each change is made, by the path of the change.
     pub outcomes: Vec<Outcome>,
+    /// The files that hold uncommitted work of the destination's, of which the changes replace a part.
+    pub to_save: Vec<(OsBytes, Version)>,
     /// Whether the base was brought up to date about files that are the same on both sides.
     pub refreshed: bool,
 }
 
-#[derive(Debug, PartialEq, Eq)]
-enum Verdict {
-    /// The destination has it already.
-    Same,
-    /// Whatever the destination has, the source has nothing new.
-    Unchanged,
-    Take,
-    Conflict,
-}
-
-fn decide(base: Option<Version>, source: Option<Version>, destination: Option<Version>) -> Verdict {
-    match () {
-        () if source == destination => Verdict::Same,
-        () if source == base => Verdict::Unchanged,
-        () if destination == base => Verdict::Take,
-        () => Verdict::Conflict,
-    }
-}
-
 /// Which sync to work out.
 pub struct Survey<'a> {
+    pub sandbox: &'a Managed,
     pub host: &'a OnHost,
     pub inside: &'a InBox,
     pub direction: Direction,
     /// From the top of the project. Empty means everything.
     pub paths: &'a [OsBytes],
     pub env: EnvFiles,
+    /// Whether the host counts as having what is on any of its branches, and not only on the current one.
+    pub counts_every_branch: bool,
 }
 
 impl Survey<'_> {
@@ -70,20 +58,52 @@ impl Survey<'_> {
             && !rules::is_conflict_copy(&path.0)
     }
 
-    pub async fn list(&self) -> Result<Vec<Listed>> {
-        self.ends()
-            .0
-            .list(if self.env == EnvFiles::Without { Scope::Project } else { Scope::ProjectAndEnv })
-            .await
+    /// Whether the source may have given `agreed`, so that it matters if the destination has thrown it away.
+    fn was_given(&self, agreed: &Agreed) -> bool {
+        match agreed.origin {
+            Origin::Start => self.direction == Direction::Upload,
+            Origin::From(side) | Origin::Shown(side) => side == self.direction,
+            Origin::Both => true,
+        }
     }
 
-    /// Reads only the files whose signatures have changed, and nothing at the destination but those.
-    pub async fn plan(&self, listed: Vec<Listed>, base: &mut Base) -> Result<Plan> {
-        let side = self.direction as usize;
-        let known = |listed: &Listed| {
-            listed.signature.is_some()
-                && base.get(&listed.path).is_some_and(|agreed| agreed.signatures[side] == listed.signature)
+    /// The source's files, and the paths that either side may have changed in a way that matters.
+    async fn candidates(&self, base: &Base) -> Result<(Vec<Listed>, Vec<OsBytes>)> {
+        let ((source, destination), scope) =
+            (self.ends(), if self.env == EnvFiles::Without { Scope::Project } else { Scope::ProjectAndEnv });
+        let given = || base.iter().filter(|(_, agreed)| self.was_given(agreed));
+        let theirs = async {
+            if given().next().is_some() { destination.list(scope.clone()).await } else { Ok(Vec::new()) }
         };
+        let (listed, theirs) = tokio::try_join!(source.list(scope.clone()), theirs)?;
+        let (ours, theirs) = (signatures(&listed), signatures(&theirs));
+        let is_as_agreed =
+            |path, agreed: &Agreed, side: Direction, now: &HashMap<&OsBytes, Option<Signature>>| match now
+                .get(path)
+            {
+                Some(signature) => signature.is_some() && agreed.signatures[side as usize] == *signature,
+                None => agreed.version.is_none(),
+            };
+        let added = listed.iter().map(|listed| &listed.path).filter(|path| !base.contains_key(path));
+        let changed =
+            base.iter().filter(|(path, agreed)| !is_as_agreed(*path, agreed, self.direction, &ours));
+        let dropped =
+            given().filter(|(path, agreed)| !is_as_agreed(*path, agreed, self.direction.reversed(), &theirs));
+        let mut paths: Vec<_> = changed
+            .chain(dropped)
+            .map(|(path, _)| path)
+            .chain(added)
+            .filter(|path| self.covers(path))
+            .cloned()
+            .collect();
+        paths.sort_unstable();
+        paths.dedup();
+        Ok((listed, paths))
+    }
+
+    /// Reads only the files whose signatures have changed.
+    pub async fn plan(&self, base: &mut Base) -> Result<Plan> {
+        let (listed, mut paths) = self.candidates(base).await?;
         let present: HashSet<_> = listed.iter().map(|listed| listed.path.clone()).collect();
         let exists = |wanted: &OsBytes| {
             present.iter().chain(base.keys()).any(|path| path.as_path().starts_with(wanted.as_path()))
@@ -91,14 +111,6 @@ impl Survey<'_> {
         if let Some(unknown) = self.paths.iter().find(|wanted| !exists(wanted)) {
             return Err(Error::usage(format_args!("{unknown} matches no file that is synced")));
         }
-        let touched = listed.iter().filter(|listed| !known(listed)).map(|listed| &listed.path);
-        let mut paths: Vec<_> = touched
-            .chain(base.keys().filter(|path| !present.contains(path)))
-            .filter(|path| self.covers(path))
-            .cloned()
-            .collect();
-        paths.sort_unstable();
-        paths.dedup();
         let mut plan = Plan::default();
         if paths.is_empty() {
             return Ok(plan);
@@ -126,35 +138,58 @@ impl Survey<'_> {
             .into_iter()
             .filter(|(path, _)| present.contains(path))
             .for_each(|(path, action)| add(&path, action, None));
+        let (mut cases, mut seen) = (Vec::new(), Vec::new());
         for ((path, here), there) in paths.into_iter().zip(at_source).zip(at_destination) {
-            let (new, old, was) = (here.version(), there.version(), base.get(&path).copied());
-            let signature = if let Seen::Present(_, signature) = here { signature } else { None };
-            let agreed = new.map(|version| Agreed::new(version, self.direction, signature));
-            match (decide(was.map(|agreed| agreed.version), new, old), &here, &there) {
+            let (source, destination) = (here.version(), there.version());
+            let case =
+                Case { direction: self.direction, base: base.get(&path).copied(), source, destination };
+            match (&here, &there) {
                 // It is still there, but has come to be ignored at the source.
-                (_, Seen::Present(..), _) if !present.contains(&path) => {}
-                (_, Seen::Unreadable(why), _)
-                | (Verdict::Same | Verdict::Take | Verdict::Conflict, _, Seen::Unreadable(why)) => {
-                    add(&path, Action::Refuse(format!("{why:.200}")), None);
+                (Seen::Present(..), _) if !present.contains(&path) => {}
+                (_, Seen::Unreadable(_)) if case.source_holds_base() => {}
+                (Seen::Unreadable(why), _) | (_, Seen::Unreadable(why)) => {
+                    add(&path, Action::Refuse(format!("{why:.200}")), None)
                 }
-                (Verdict::Same | Verdict::Unchanged, ..) => {
-                    let other =
-                        was.filter(|was| Some(was.version) == new).and_then(|was| was.signatures[1 - side]);
-                    let agreed = agreed.map(|mut agreed| {
-                        agreed.signatures[1 - side] = other;
-                        agreed
-                    });
-                    plan.refreshed |= agreed != was;
-                    set(base, path, agreed);
+                _ => {
+                    seen.push(
+                        [here, there].map(|seen| {
+                            if let Seen::Present(_, signature) = seen { signature } else { None }
+                        }),
+                    );
+                    cases.push((path, case));
                 }
-                (Verdict::Take, ..) if unresolved.contains(&path) => {
+            }
+        }
+        let verdicts = self.decide(&cases).await?;
+        for (((path, case), [here, there]), verdict) in cases.into_iter().zip(seen).zip(verdicts) {
+            let (new, old) = (case.source, case.destination);
+            let agree = |origin| Agreed::new(new, origin).signed(self.direction, here);
+            match verdict {
+                Verdict::Same | Verdict::Unchanged => {
+                    let (is_same, was) =
+                        (verdict == Verdict::Same, case.base.filter(|was| was.version == new));
+                    let agreed = was.unwrap_or(agree(if is_same {
+                        Origin::Both
+                    } else {
+                        Origin::From(self.direction)
+                    }));
+                    let agreed = agreed.signed(self.direction, here);
+                    let agreed =
+                        if is_same { agreed.signed(self.direction.reversed(), there) } else { agreed };
+                    plan.refreshed |= base.insert(path, agreed) != Some(agreed);
+                }
+                Verdict::Take | Verdict::Extend { .. } if unresolved.contains(&path) => {
                     let why = format!(
                         "its conflict is not resolved; merge {path}{} into it, and delete that",
                         rules::CONFLICT_SUFFIX
                     );
                     add(&path, Action::Refuse(why), None);
                 }
-                (Verdict::Take, ..) => {
+                Verdict::Take | Verdict::Extend { .. } => {
+                    let origin =
+                        if verdict == Verdict::Take { Origin::From(self.direction) } else { Origin::Both };
+                    let is_at_risk = verdict == Verdict::Extend { replaces_some: true };
+                    plan.to_save.extend(old.filter(|_| is_at_risk).map(|old| (path.clone(), old)));
                     add(
                         &path,
                         new.map_or(
@@ -164,13 +199,13 @@ impl Survey<'_> {
                         new,
                     );
                     plan.changes.push(Change { path: path.clone(), source: None, old, new });
-                    plan.outcomes.push(Outcome { after: path.clone(), path, agreed });
+                    plan.outcomes.push(Outcome { after: path.clone(), path, agreed: Some(agree(origin)) });
                 }
-                (Verdict::Conflict, ..) => conflicts.push((path, agreed)),
+                Verdict::Conflict => conflicts.push((path, agree(Origin::Shown(self.direction)))),
             }
         }
         for ((path, agreed), copy) in conflicts.iter().zip(self.vacant_copies(&conflicts).await?) {
-            let new = agreed.map(|agreed| agreed.version);
+            let new = agreed.version;
             add(path, Action::Conflict(new.map(|_| copy.clone())), new);
             plan.changes.extend(new.map(|_| Change {
                 path: copy.clone(),
@@ -179,7 +214,7 @@ impl Survey<'_> {
                 new,
             }));
             // Once the destination has seen the source's version, its own counts as an edit of that.
-            plan.outcomes.push(Outcome { path: path.clone(), agreed: *agreed, after: copy });
+            plan.outcomes.push(Outcome { path: path.clone(), agreed: Some(*agreed), after: copy });
         }
         plan.entries.sort_by(|one, other| one.path.cmp(&other.path));
         Ok(plan)
@@ -234,7 +269,7 @@ impl Survey<'_> {
     }
 
     /// For each conflict, a name beside it that no earlier conflict has taken.
-    async fn vacant_copies(&self, conflicts: &[(OsBytes, Option<Agreed>)]) -> Result<Vec<OsBytes>> {
+    async fn vacant_copies(&self, conflicts: &[(OsBytes, Agreed)]) -> Result<Vec<OsBytes>> {
         let seen =
             self.ends().1.inspect(conflicts.iter().map(|(path, _)| copy_of(path, "")).collect()).await?;
         let unique = format!("-{:.6}", boxlink_protocol::handshake::Token::random().to_string());
@@ -244,6 +279,10 @@ impl Survey<'_> {
             .map(|((path, _), seen)| copy_of(path, if seen == Seen::Absent { "" } else { &unique }))
             .collect())
     }
+}
+
+fn signatures(listed: &[Listed]) -> HashMap<&OsBytes, Option<Signature>> {
+    listed.iter().map(|listed| (&listed.path, listed.signature)).collect()
 }
 
 fn copy_of(path: &OsBytes, ending: &str) -> OsBytes {

@@ -11,7 +11,7 @@ use boxlink_protocol::os::OsBytes;
 use boxlink_protocol::sync::{Listed, Root, is_env_file, is_plain_path};
 use nix::errno::Errno;
 
-use crate::daemon::workspace::git::{Git, feed, judge};
+use crate::daemon::workspace::git::{Git, feed};
 
 /// Ends the name of the other side's version of a file in conflict. Such files are never synced.
 pub const CONFLICT_SUFFIX: &str = ".boxlink-conflict";
@@ -192,12 +192,7 @@ impl<'a> Tops<'a> {
                     return Ok(Top::Nothing);
                 }
                 let name = &folder[top.len()..folder.len() - 1];
-                let mut list =
-                    below(self.git, top).command(&["--literal-pathspecs", "ls-files", "-z", "--stage", "--"]);
-                let listed = judge(list.arg(OsStr::from_bytes(name)).output(), &[0])?;
-                let is_link =
-                    listed.starts_with(b"160000 ") && listed.ends_with(&[b"\t", name, b"\0"].concat());
-                Ok(if is_link { Top::Submodule } else { Top::Stranger })
+                Ok(if below(self.git, top).has_submodule(name)? { Top::Submodule } else { Top::Stranger })
             };
             match self.known.answer(folder, find)? {
                 Top::Nothing => {}
@@ -211,6 +206,19 @@ impl<'a> Tops<'a> {
 
 fn below(git: &Git, top: &[u8]) -> Git {
     git.at(git.folder().join(OsStr::from_bytes(top)))
+}
+
+/// Sorts the keys of `paths` by the top of the repository that holds each path, which is empty or ends in `/`.
+pub fn by_repository<K: Copy>(git: &Git, paths: Vec<(K, OsBytes)>) -> io::Result<BTreeMap<OsBytes, Vec<K>>> {
+    let (mut root, mut tops) = (Root::open(git.folder())?, Tops { git, known: Recent::default() });
+    let mut sorted = BTreeMap::<_, Vec<_>>::new();
+    for (key, path) in &paths {
+        sorted
+            .entry(OsBytes(tops.of(&path.0, &mut root)?.unwrap_or_default().into()))
+            .or_default()
+            .push(*key);
+    }
+    Ok(sorted)
 }
 
 /// Those of `paths` that the host will not write, each with why.

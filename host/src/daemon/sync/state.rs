@@ -1,6 +1,6 @@
 //! What the host and a box last agreed on, and what each recent sync changed about that.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::{self, BufReader};
 use std::path::{Path, PathBuf};
@@ -13,30 +13,51 @@ use bytes::BytesMut;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::legacy;
+
 /// In a box's folder. The digit is the version of the format.
-const BASE: &str = "base.1";
+const BASE: &str = "base.2";
 const EXCHANGES: &str = "exchanges.1";
-const PENDING: &str = "pending.1";
+const PENDING: &str = "pending.2";
+
+/// Whose work a version is. A side is named by the [`Direction`] in which it is the source.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Origin {
+    /// The box was made with it.
+    Start,
+    /// That side gave it to the other.
+    From(Direction),
+    /// That side's version was put beside the other's in a conflict, for the user to take or leave.
+    Shown(Direction),
+    /// Both sides came to it by themselves, as through a merge.
+    Both,
+}
 
 /// A file as it was last exchanged. A side whose signature is unchanged need not read it again.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Agreed {
-    pub version: Version,
+    /// `None` if what was exchanged was its deletion.
+    pub version: Option<Version>,
     /// Of the side that is the source in each [`Direction`].
     pub signatures: [Option<Signature>; 2],
+    pub origin: Origin,
 }
 
 impl Agreed {
-    pub fn new(version: Version, direction: Direction, at_source: Option<Signature>) -> Self {
-        let mut signatures = [None; 2];
-        signatures[direction as usize] = at_source;
-        Self { version, signatures }
+    pub fn new(version: Option<Version>, origin: Origin) -> Self {
+        Self { version, signatures: [None; 2], origin }
+    }
+
+    /// Notes how the source of `direction` looked while it held this version.
+    pub fn signed(mut self, direction: Direction, signature: Option<Signature>) -> Self {
+        self.signatures[direction as usize] = signature;
+        self
     }
 }
 
 pub type Base = BTreeMap<OsBytes, Agreed>;
 
-fn read<T: Serialize + DeserializeOwned>(path: &Path) -> Result<Vec<T>> {
+pub(super) fn read<T: Serialize + DeserializeOwned>(path: &Path) -> Result<Vec<T>> {
     let items = File::open(path).and_then(|file| batches::read(&mut BufReader::new(file)));
     items.map_err(Error::cannot(format_args!("read {}", path.display())))
 }
@@ -50,6 +71,15 @@ fn write<T: Serialize + DeserializeOwned>(path: &Path, items: impl IntoIterator<
 }
 
 pub fn load(folder: &Path) -> Result<Base> {
+    if !folder.join(BASE).exists() {
+        let base = legacy::base(folder)?;
+        for direction in [Direction::Download, Direction::Upload] {
+            legacy::pending(folder, direction)?
+                .map_or(Ok(()), |outcomes| Pending::new(folder, direction).save(outcomes))?;
+        }
+        save(folder, base)?;
+        legacy::remove(folder);
+    }
     Ok(read(&folder.join(BASE))?.into_iter().collect())
 }
 
@@ -94,7 +124,9 @@ impl Pending {
 #[derive(Serialize, Deserialize)]
 enum Part {
     Head(Head),
-    Replaced(OsBytes, Option<Version>),
+    /// As 0.2.0 wrote it.
+    ReplacedVersion(OsBytes, Option<Version>),
+    Replaced(OsBytes, Option<Agreed>),
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -108,7 +140,7 @@ pub struct Head {
 pub struct Exchange {
     pub head: Head,
     /// What the base said of each path before.
-    pub replaced: Vec<(OsBytes, Option<Version>)>,
+    pub replaced: Vec<(OsBytes, Option<Agreed>)>,
 }
 
 /// As stored files and the log spell it.
@@ -142,7 +174,7 @@ impl History {
     pub fn push(&self, exchange: Exchange) -> Result<PathBuf> {
         fs::create_dir_all(&self.0).map_err(Error::cannot("record the sync"))?;
         let file = self.0.join(self.numbers()?.last().map_or(1, |last| last + 1).to_string());
-        let replaced = exchange.replaced.into_iter().map(|(path, version)| Part::Replaced(path, version));
+        let replaced = exchange.replaced.into_iter().map(|(path, agreed)| Part::Replaced(path, agreed));
         write(&file, [Part::Head(exchange.head)].into_iter().chain(replaced)).map(|()| file)
     }
 
@@ -155,15 +187,28 @@ impl History {
 
     /// The latest sync, and the file to remove once it has been undone.
     pub fn last(&self) -> Result<(Exchange, PathBuf)> {
-        let nothing = || Error::failed("there is nothing to undo");
-        let file = self.0.join(self.numbers()?.last().ok_or_else(nothing)?.to_string());
+        let last = self.numbers()?.pop().ok_or_else(|| Error::failed("there is nothing to undo"))?;
+        Ok((self.exchange(last)?, self.0.join(last.to_string())))
+    }
+
+    /// Each path that these syncs changed.
+    pub fn paths(&self) -> Result<BTreeSet<OsBytes>> {
+        let all =
+            self.numbers()?.into_iter().map(|number| self.exchange(number)).collect::<Result<Vec<_>>>()?;
+        Ok(all.into_iter().flat_map(|exchange| exchange.replaced).map(|(path, _)| path).collect())
+    }
+
+    fn exchange(&self, number: u64) -> Result<Exchange> {
         let (mut head, mut replaced) = (None, Vec::new());
-        for part in read(&file)? {
+        for part in read(&self.0.join(number.to_string()))? {
             match part {
                 Part::Head(found) => head = Some(found),
-                Part::Replaced(path, version) => replaced.push((path, version)),
+                Part::ReplacedVersion(path, version) => {
+                    replaced.push((path, version.map(|_| Agreed::new(version, Origin::Start))))
+                }
+                Part::Replaced(path, agreed) => replaced.push((path, agreed)),
             }
         }
-        Ok((Exchange { head: head.ok_or_else(nothing)?, replaced }, file))
+        Ok(Exchange { head: head.ok_or_else(|| Error::failed("the record of a sync is empty"))?, replaced })
     }
 }

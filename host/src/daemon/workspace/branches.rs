@@ -3,8 +3,10 @@
 use boxlink::{Error, Result};
 
 use super::conduit::{self, BOX};
-use super::ready;
+use super::{landing, pushed, ready};
+use crate::daemon::blocking;
 use crate::daemon::boxes::Managed;
+use crate::daemon::exec::capture;
 
 /// The most that a box may say in answer to a push.
 const MAX_REPORT: u64 = 1 << 20;
@@ -65,4 +67,25 @@ pub async fn offer(sandbox: &Managed, commit: &str, reference: &str) -> Result<(
         &format!("+{commit}:{reference}"),
     ];
     conduit::exchange(&session, service, &workspace.project, &words, MAX_REPORT).await.map(drop)
+}
+
+/// Gives a box that has changed its name the branch of that name, since another box may have the old one.
+pub async fn rename_own(sandbox: &Managed) -> Result<()> {
+    let record = sandbox.record().clone();
+    let old = record.branch.clone();
+    let (home, name, workspace) = (sandbox.context.home.clone(), sandbox.name.clone(), ready(sandbox).ok());
+    let project = workspace.as_ref().map(|workspace| workspace.project.clone());
+    let new = blocking(move || pushed::fresh_branch(&home, &name, record.origin.as_deref(), project)).await?;
+    sandbox.amend(|record| record.branch = Some(new.clone()))?;
+    let Some(workspace) =
+        workspace.filter(|workspace| old.is_none_or(|old| workspace.checkout.branch == old))
+    else {
+        return Ok(());
+    };
+    let (session, old) = (sandbox.linked().await?, &workspace.checkout.branch);
+    // The box may have deleted it.
+    if capture(&session, workspace.git_in_box(sandbox, &["branch", "--move", old, &new])).await.is_ok() {
+        sandbox.amend_workspace(|stored| stored.checkout.branch = new)?;
+    }
+    landing::fetch(sandbox, &session).await
 }

@@ -1,11 +1,15 @@
 //! Runs the host's git for the daemon: with no hooks, no prompts, and nothing from the daemon's own environment.
 
+use std::ffi::OsStr;
 use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use boxlink::rpc::Surroundings;
 use boxlink_protocol::os;
+
+pub const LIST_REFS: [&str; 2] = ["for-each-ref", "--format=%(refname) %(objectname)"];
 
 /// git, in one folder, with the user's own configuration. Its calls block.
 #[derive(Debug, Clone)]
@@ -57,6 +61,11 @@ impl Git {
             "maintenance.auto=false",
             "-c",
             "gc.auto=0",
+            // The boxes of a project write refs at the same time, and by default git soon gives up on a lock.
+            "-c",
+            "core.filesRefLockTimeout=30000",
+            "-c",
+            "core.packedRefsTimeout=30000",
         ]);
         command
             .args(words)
@@ -95,12 +104,12 @@ impl Git {
 
     /// Each ref that starts with `prefix`, and its id.
     pub fn refs(&self, prefix: &str) -> io::Result<Vec<(String, String)>> {
-        let listed = self.text(&["for-each-ref", "--format=%(refname) %(objectname)", prefix])?;
-        Ok(listed
-            .lines()
-            .filter_map(|line| line.split_once(' '))
-            .map(|(name, id)| (name.into(), id.into()))
-            .collect())
+        self.refs_in(&[prefix])
+    }
+
+    /// The same for several.
+    pub fn refs_in(&self, prefixes: &[&str]) -> io::Result<Vec<(String, String)>> {
+        self.text(&[&LIST_REFS, prefixes].concat()).map(|listed| parse_refs(&listed))
     }
 
     /// For a question where any failure is as good as no.
@@ -108,10 +117,30 @@ impl Git {
         self.text(words).ok()
     }
 
+    /// Whether the index has a submodule at `path`.
+    pub fn has_submodule(&self, path: &[u8]) -> io::Result<bool> {
+        let mut list = self.command(&["--literal-pathspecs", "ls-files", "-z", "--stage", "--"]);
+        let listed = judge(list.arg(OsStr::from_bytes(path)).output(), &[0])?;
+        Ok(listed.starts_with(b"160000 ") && listed.ends_with(&[b"\t", path, b"\0"].concat()))
+    }
+
     /// As the sync's lister wants it.
     pub fn lister(&self) -> impl Fn(&Path, &[&str]) -> io::Result<Vec<u8>> {
         |folder, words| self.at(folder).bytes(words)
     }
+}
+
+/// Reads the output of [`LIST_REFS`].
+pub fn parse_refs(listed: &str) -> Vec<(String, String)> {
+    listed
+        .lines()
+        .filter_map(|line| line.split_once(' '))
+        .map(|(name, id)| (name.into(), id.into()))
+        .collect()
+}
+
+pub fn is_id(text: &str) -> bool {
+    [40, 64].contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
 /// Runs git with `input` on its stdin. `fine` are the statuses that are no failure.

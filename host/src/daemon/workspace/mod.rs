@@ -3,18 +3,20 @@
 pub mod branches;
 pub mod catch_up;
 mod conduit;
+pub mod dropped;
 pub mod git;
 pub mod landing;
+pub mod objects;
 mod populate;
 pub mod project;
 pub mod pushed;
 mod remote;
 pub mod secrets;
-mod seed;
+pub mod seed;
 pub mod unsaved;
 pub mod work;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use boxlink::{Checkout, Error, Mount, Result, Workspace};
 use boxlink_protocol::message::exec::Exec;
@@ -24,6 +26,9 @@ use serde::{Deserialize, Serialize};
 use self::git::Git;
 use super::blocking;
 use super::boxes::{Managed, layout};
+
+/// The box's files need not belong to the user that its guest runs as.
+pub const GIT_IN_BOX: [&str; 3] = ["git", "-c", "safe.directory=*"];
 
 /// A box's workspace, as its record holds it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -42,11 +47,22 @@ pub struct Stored {
     /// A commit in the mirror with the uncommitted work that it began with.
     #[serde(default)]
     pub carried: Option<String>,
+    /// Whether its remote is free of the program's path, which 0.2.0 wrote there.
+    #[serde(default)]
+    pub has_portable_remote: bool,
 }
 
 impl Stored {
     pub fn new(checkout: Checkout) -> Self {
-        Self { checkout, path: None, mounts: Vec::new(), base: None, offered: None, carried: None }
+        Self {
+            checkout,
+            path: None,
+            mounts: Vec::new(),
+            base: None,
+            offered: None,
+            carried: None,
+            has_portable_remote: true,
+        }
     }
 }
 
@@ -86,9 +102,14 @@ impl Ready {
     }
 
     fn git_in_box(&self, sandbox: &Managed, words: &[&str]) -> Exec {
-        let argv = ["git", "-c", "safe.directory=*"].iter().chain(words).map(Into::into).collect();
-        Exec { argv, dir: Some((&self.path).into()), env: sandbox.variables(), ..Exec::default() }
+        git_in_box(sandbox, &self.path, words)
     }
+}
+
+/// git, in a folder of the box.
+pub fn git_in_box(sandbox: &Managed, folder: &Path, words: &[&str]) -> Exec {
+    let argv = GIT_IN_BOX.iter().chain(words).map(Into::into).collect();
+    Exec { argv, dir: Some(folder.into()), env: sandbox.variables(), ..Exec::default() }
 }
 
 fn unfinished(sandbox: &Managed, mode: Workspace) -> Option<(Checkout, Git)> {
@@ -123,19 +144,31 @@ async fn finish(sandbox: &Managed, path: PathBuf, mounts: Vec<Mount>, start: pop
         (stored.path, stored.mounts, stored.base, stored.carried) =
             (Some(path), mounts, start.base, start.carried);
     })?;
-    let (Ready { project, mirror, .. }, name) = (ready(sandbox)?, sandbox.name.clone());
-    let words = [
-        sandbox.context.home.variable(),
-        std::env::current_exe().unwrap_or_else(|_| "boxlink".into()).into(),
-    ];
-    let [home, program] =
-        words.map(|word| shlex::try_quote(&word.to_string_lossy()).unwrap_or_default().into_owned());
-    let upload_pack = format!("BOXLINK_HOME={home} {program} git upload-pack {name}");
+    add_remote(sandbox).await
+}
+
+/// Makes the box a remote of its project, if it has a workspace.
+pub async fn add_remote(sandbox: &Managed) -> Result<()> {
+    let Ok(Ready { project, mirror, .. }) = ready(sandbox) else { return Ok(()) };
+    let (name, home) = (sandbox.name.clone(), sandbox.context.home.clone());
     blocking(move || {
-        remote::add(&project, &mirror, &name, &upload_pack)
-            .map_err(Error::cannot("add the box as a git remote"))
+        remote::add(&project, &mirror, &name, &home).map_err(Error::cannot("add the box as a git remote"))
     })
     .await
+}
+
+/// Replaces a remote that an upgrade or a move of the program would break.
+pub async fn repair_remote(sandbox: &Managed) -> Result<()> {
+    let is_sound = sandbox.record().workspace.as_ref().is_none_or(|stored| stored.has_portable_remote);
+    let Some(Ready { project, mirror, .. }) =
+        ready(sandbox).ok().filter(|workspace| !is_sound && workspace.project.folder().exists())
+    else {
+        return Ok(());
+    };
+    let (name, home) = (sandbox.name.clone(), sandbox.context.home.clone());
+    let cannot = Error::cannot(format!("repair the git remote of box {name}"));
+    blocking(move || remote::rewrite(&project, &mirror, &name, &home).map_err(cannot)).await?;
+    sandbox.amend_workspace(|stored| stored.has_portable_remote = true)
 }
 
 /// Takes the box's remote out of the project, and returns the refs that stay because they hold its work.

@@ -39,6 +39,18 @@ pub fn for_new_box(
     })
 }
 
+fn repository_of(caller: &Surroundings) -> Option<&Path> {
+    caller.folder.as_ref()?.ancestors().find(|above| above.join(".git").exists())
+}
+
+/// The git project that the caller is in.
+pub fn top_of(caller: &Surroundings) -> Option<&Path> {
+    let same = |one: &Path, other: &Path| one.canonicalize().ok() == other.canonicalize().ok();
+    // A home folder that is a repository, or lies in one, holds everything that a box must not have.
+    repository_of(caller)
+        .filter(|top| !caller.home().is_some_and(|home| home.ancestors().any(|above| same(above, top))))
+}
+
 /// The checkout for a box, or `None` if it is to have no workspace.
 fn find(name: &BoxName, asked: Option<Workspace>, surroundings: &Surroundings) -> Result<Option<Checkout>> {
     if let Some(top) = surroundings.misnamed_project.as_ref().filter(|_| asked != Some(Workspace::None)) {
@@ -46,17 +58,9 @@ fn find(name: &BoxName, asked: Option<Workspace>, surroundings: &Surroundings) -
             "the project's path, {top}, is not UTF-8; rename it, or use --workspace none"
         )));
     }
-    let same = |one: &Path, other: &Path| one.canonicalize().ok() == other.canonicalize().ok();
-    let top = surroundings
-        .folder
-        .as_ref()
-        .and_then(|folder| folder.ancestors().find(|above| above.join(".git").exists()));
-    // A home folder that is a repository, or lies in one, holds everything that a box must not have.
-    let holds_home =
-        |top: &&Path| surroundings.home().is_some_and(|home| home.ancestors().any(|above| same(above, top)));
-    match (asked, top.filter(|top| !holds_home(top))) {
+    match (asked, top_of(surroundings)) {
         (Some(Workspace::None), _) | (None, None) => Ok(None),
-        (Some(_), None) if top.is_some() => {
+        (Some(_), None) if repository_of(surroundings).is_some() => {
             Err(Error::usage("the home folder cannot be a workspace; run this in a project"))
         }
         (Some(_), None) => {

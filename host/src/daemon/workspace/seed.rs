@@ -15,7 +15,7 @@ use super::git::{Git, feed};
 use super::project;
 
 /// Marks the commits that the host gave, which therefore are not the box's work.
-const SENT: &str = "refs/boxlink/sent";
+pub const SENT: &str = "refs/boxlink/sent";
 
 /// The settings that say who commits, and how files are to be compared with what is committed.
 const KEPT_SETTINGS: &str = r"^(user\.(name|email)|core\.(autocrlf|eol|excludesfile)|filter\.lfs\.(clean|smudge|process)|submodule\..*\.(url|active)|remote\..*\.(promisor|partialclonefilter))$";

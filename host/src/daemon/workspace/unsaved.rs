@@ -4,12 +4,13 @@ use boxlink::{Action, Error, ErrorKind, Result, Workspace};
 use boxlink_protocol::message::exec::Exec;
 use boxlink_protocol::session::Session;
 
+use super::git::is_id;
 use super::{landing, ready};
 use crate::daemon::boxes::Managed;
 use crate::daemon::{blocking, sync};
 
-/// Prints a commit that neither a remote nor the host has.
-const OWN_COMMIT: &str = "rev-list -1 --all --not --remotes --glob=refs/boxlink/*";
+/// Prints the commits that came neither from a remote nor from the host.
+const OWN_COMMITS: &str = "rev-list -1000 --all --not --remotes --glob=refs/boxlink/*";
 
 /// Prints each repository in the working folder that has changes that were not pushed, or cannot say.
 const UNPUSHED_CLONES: &str = r#"for git in .git */.git */*/.git; do (
@@ -40,17 +41,16 @@ pub async fn find(sandbox: &Managed) -> Result<Option<String>> {
     landing::fetch(sandbox, &session).await?;
     let git = async |words: Vec<&str>| output(sandbox, &session, workspace.git_in_box(sandbox, &words)).await;
     let found = |output: Option<String>| output.is_some_and(|output| !output.is_empty());
-    if found(git(OWN_COMMIT.split(' ').chain(["--branches"]).collect()).await?) {
+    if found(git(OWN_COMMITS.split(' ').chain(["--branches", "--tags"]).collect()).await?) {
         return Ok(Some("it has a stash, or commits that are on no branch; put them on one".into()));
     }
-    if found(
-        git(["submodule", "--quiet", "foreach", "--recursive", "git"]
-            .into_iter()
-            .chain(OWN_COMMIT.split(' '))
-            .collect())
-        .await?,
-    ) {
-        return Ok(Some("a submodule has commits that were not pushed".into()));
+    let in_each = ["submodule", "--quiet", "foreach", "--recursive", "git"].into_iter();
+    let own = git(in_each.chain(OWN_COMMITS.split(' ')).collect()).await?.unwrap_or_default();
+    let mirror = workspace.mirror.clone();
+    let are_saved =
+        move || Ok(own.lines().all(is_id) && landing::have_landed(&mirror, &own).map_err(Error::failed)?);
+    if !blocking(are_saved).await? {
+        return Ok(Some("a submodule has commits that have not landed; commit its new position in the project, or push them".into()));
     }
     let worktrees = git(vec!["worktree", "list", "--porcelain"]).await?.unwrap_or_default();
     for listed in worktrees.split("\n\n").skip(1).filter(|listed| !listed.contains("\nprunable")) {

@@ -8,7 +8,7 @@ use boxlink::{BoxInfo, Error, Result, Work};
 use boxlink_protocol::message::exec::Exec;
 use boxlink_protocol::os::OsBytes;
 
-use super::git::{Git, feed};
+use super::git::{Git, feed, is_id};
 use super::{Ready, landing, ready};
 use crate::daemon::boxes::Managed;
 use crate::daemon::exec::capture;
@@ -34,10 +34,6 @@ git add --all --ignore-errors || :
 head=$(git rev-parse --quiet --verify HEAD) || :
 git commit-tree --no-gpg-sign ${head:+-p "$head"} -m 'Uncommitted work' "$(git write-tree)""#;
 
-fn is_id(text: &str) -> bool {
-    [40, 64].contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_hexdigit())
-}
-
 /// A commit, kept in the mirror, of the uncommitted work that a new box is given. `untracked` are the files that go in.
 pub fn record_carried(
     project: &Git,
@@ -59,21 +55,44 @@ pub fn record_carried(
     if paths.is_empty() {
         return Ok(None);
     }
-    let index = mirror.join("carried-index");
+    let (objects, index) = (mirror.join("objects"), mirror.join("carried-index"));
+    commit_files(
+        project,
+        &[("GIT_OBJECT_DIRECTORY", &objects)],
+        &index,
+        Some("HEAD"),
+        &paths,
+        "The user's uncommitted work",
+    )
+    .map(Some)
+}
+
+/// Makes a commit of these paths as they are now, through an `index` that lasts only for this.
+pub fn commit_files(
+    git: &Git,
+    variables: &[(&str, &Path)],
+    index: &Path,
+    parent: Option<&str>,
+    paths: &[OsBytes],
+    message: &str,
+) -> io::Result<String> {
     let git = |words: &[&str], input: &[u8]| {
-        let mut command = project.command(&[&NOBODY[..], &["-c", "core.splitIndex=false"], words].concat());
-        command.env("GIT_INDEX_FILE", &index).env("GIT_OBJECT_DIRECTORY", mirror.join("objects"));
+        let mut command = git.command(&[&NOBODY[..], &["-c", "core.splitIndex=false"], words].concat());
+        command.env("GIT_INDEX_FILE", index).envs(variables.iter().copied());
         feed(command, input, &[0]).map(|said| String::from_utf8_lossy(&said).trim().to_owned())
     };
-    git(&["read-tree", "HEAD"], b"")?;
+    git(&["read-tree", parent.unwrap_or("--empty")], b"")?;
     git(
         &["update-index", "--add", "--remove", "--replace", "-z", "--stdin"],
         &paths.iter().flat_map(|path| [&path.0[..], b"\0"].concat()).collect::<Vec<_>>(),
     )?;
     let tree = git(&["write-tree"], b"")?;
-    std::fs::remove_file(&index)?;
-    git(&["commit-tree", "--no-gpg-sign", "-p", "HEAD", "-m", "The user's uncommitted work", &tree], b"")
-        .map(Some)
+    std::fs::remove_file(index)?;
+    let parent = parent.into_iter().flat_map(|parent| ["-p", parent]);
+    git(
+        &["commit-tree", "--no-gpg-sign", "-m", message, &tree].into_iter().chain(parent).collect::<Vec<_>>(),
+        b"",
+    )
 }
 
 /// Fills in the commits and changes, as far as they can be had without starting the box.
@@ -133,6 +152,8 @@ pub async fn fetch(sandbox: &Managed) -> Result<Work> {
     }
     landing::fetch(sandbox, &session).await?;
     landing::fetch_commit(sandbox, &session, &snapshot, SNAPSHOT_REF).await?;
+    // A diff needs none of that, and a merge says what it lacks.
+    let _ = landing::complete_commit(sandbox, &session, &snapshot).await;
     let ours = workspace.host_head(sandbox).await?;
     let stored = sandbox.record().workspace.clone();
     let (offered, carried) = stored.map(|stored| (stored.offered, stored.carried)).unwrap_or_default();

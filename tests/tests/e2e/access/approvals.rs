@@ -74,3 +74,17 @@ fn a_shell_is_told_of_a_request_with_nothing_drawn() {
     terminal.send(&format!("{TAG}v1 2>/dev/null\n"));
     terminal.expect("\x1b]9;boxlink: b waits for approval");
 }
+
+#[test]
+fn a_lasting_answer_releases_every_request_that_it_covers() {
+    let forge = Forge::with_box("--github push");
+    let pushes = ["a", "b", "c"].map(|tag| forge.start(&script(&format!("{TAG}{tag}"))));
+    let mut other = forge.start(&script("git push -q origin HEAD:other 2>/dev/null"));
+    forge.until("[ $(boxlink approvals | grep -c ' wants to ') = 4 ]");
+    forge.ok(
+        "boxlink approvals allow --always $(boxlink approvals | grep -m1 'wants.*tags/' | cut -d' ' -f1)",
+    );
+    assert_eq!(pushes.map(|mut push| push.wait()), [Some(0); 3]);
+    forge.ok("boxlink approvals deny $(boxlink approvals | grep ' wants to ' | cut -d' ' -f1)");
+    assert_eq!((other.wait(), forge.refs()), (Some(1), "main a b c".into()));
+}

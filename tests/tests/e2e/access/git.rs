@@ -133,3 +133,10 @@ fn a_push_that_cannot_be_read_is_not_sent() {
     }
     assert_eq!(forge.requests(), "");
 }
+
+#[test]
+fn lfs_files_land_and_are_pushed_from_the_host() {
+    let forge = Forge::with_box("");
+    ok(&forge, "git lfs install; git lfs track '*.bin'; echo large >big.bin; commit a");
+    forge.ok("boxlink down b; boxlink git push b; grep -rqx large forge/lfs");
+}

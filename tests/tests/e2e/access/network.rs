@@ -94,3 +94,17 @@ fn real_ssh_reaches_the_servers_in_ssh_hosts_and_no_others() {
     assert_eq!(ok(&host, &ssh(&listed)), "there");
     refused(&host, &ssh(&other), "not allowed");
 }
+
+#[test]
+fn a_slow_secret_delays_only_its_own_requests() {
+    let forge = Forge::with_box("--github read");
+    let source = format!("command:cd $PWD; touch asked; until [ -e go ]; do sleep 0.02; done; echo {TOKEN}");
+    forge.ok(&format!("boxlink config set keys.MODEL_KEY.source \"{source}\"; boxlink config set keys.MODEL_KEY.hosts api.model.test"));
+    let mut slow = forge.start(&script(
+        r#"curl -fsS -o /dev/null -H "Authorization: Bearer $MODEL_KEY" https://api.model.test/echo"#,
+    ));
+    forge.until("test -e asked");
+    ok(&forge, "timeout 30 git ls-remote");
+    forge.ok("boxlink up b --github push; touch go");
+    assert_eq!(slow.wait(), Some(0));
+}

@@ -96,3 +96,16 @@ fn an_apps_token_serves_the_proxy_and_stays_out_of_the_box() {
     forge.ok("openssl genrsa -out app.pem 2048; boxlink access --box b | grep 'App got 401'");
     refused(&forge, "git fetch", "no credential");
 }
+
+#[test]
+fn a_credential_that_is_taken_back_stays_so_whatever_runs_beside_it() {
+    let (forge, _sshd, connect) = machine();
+    forge.ok(&format!("{connect} --github push"));
+    for _ in 0..5 {
+        forge.ok(&format!(
+            "boxlink access set --box b {LEAVE} token -y | grep tester; for n in $(seq 8); do boxlink up b -e N=$n & jobs+=($!); done
+            boxlink access set --box b {LEAVE} off | grep tester; for job in ${{jobs[@]}}; do wait $job; done; ! boxlink ls | grep HOLDS"
+        ));
+        assert_eq!(ok(&forge, "ls -A $BOXLINK_GUEST/held"), "");
+    }
+}

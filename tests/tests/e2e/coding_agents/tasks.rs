@@ -200,3 +200,11 @@ fn a_command_that_waits_ends_in_time_for_the_model_to_hear_why() {
     agents.ok(&format!("boxlink approvals allow $(boxlink approvals | head -1 | cut -d' ' -f1); {push}"));
     assert_eq!(agents.ok("git -C forge/team/app.git log --format=%s -1 main"), "work");
 }
+
+#[test]
+fn a_restored_box_has_the_agents_history_but_no_login_and_takes_the_agent_again() {
+    let agents = with_stand_in();
+    agent(&agents, "echo talk >~/.claude/history.jsonl; echo SECRET-LOGIN >~/.claude/.credentials.json");
+    agents.ok("boxlink rm b; ! grep -rs -D skip SECRET-LOGIN ../boxlink || exit; ! ls ../boxlink/state/trash/*/{lent,authority}.json || exit; boxlink restore b");
+    assert_eq!(agent(&agents, "cat ~/.claude/history.jsonl; echo ${ANTHROPIC_API_KEY:+key}").0, "talk\nkey");
+}

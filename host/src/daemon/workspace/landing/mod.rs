@@ -1,10 +1,14 @@
-//! Brings a box's commits to the host as soon as they are made.
+//! Brings a box's commits to the host as soon as they are made, with their tags, LFS files and submodules' commits.
 //!
 //! They are first fetched into a mirror, with fsck and a size cap, so that nothing that fails those checks
-//! touches the user's repository. From there they go to the box's own remote-tracking refs, and nowhere else.
+//! touches the user's repository. From there they go to refs of the box's own, and nowhere else.
+
+mod lfs;
+mod repository;
+mod submodules;
+mod tags;
 
 use std::collections::HashSet;
-use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -12,12 +16,10 @@ use boxlink::{Error, ErrorKind, Result};
 use boxlink_protocol::message::{HostRequest, Reply};
 use boxlink_protocol::session::Session;
 use tokio::sync::Notify;
-use walkdir::WalkDir;
-use walkdir::os::unix::MetadataExt;
 
-use super::conduit::{self, BOX};
-use super::remote::{self, FETCH};
-use super::{Ready, ready};
+use self::repository::Repository;
+pub use self::submodules::have_landed;
+use super::{Ready, ready, remote};
 use crate::daemon::boxes::Managed;
 use crate::daemon::{lock, pkt_line};
 
@@ -97,64 +99,30 @@ pub async fn fetch(sandbox: &Managed, session: &Session) -> Result<()> {
 /// Fetches one commit, which need be on no branch, into the mirror alone.
 pub async fn fetch_commit(sandbox: &Managed, session: &Session, id: &str, reference: &str) -> Result<()> {
     let _turn = sandbox.landing.turn.lock().await;
-    // Only that version of git's protocol fetches from a repository that has no branch yet.
-    into_mirror(sandbox, session, &ready(sandbox)?, &format!("+{id}:{reference}"), 2).await.map(drop)
+    Repository::top(sandbox, session)?.fetch_by_id(&[format!("+{id}:{reference}")]).await
 }
 
-/// Returns what the box advertised.
-async fn into_mirror(
-    sandbox: &Managed,
-    session: &Session,
-    workspace: &Ready,
-    refspec: &str,
-    protocol: u8,
-) -> Result<Vec<u8>> {
-    let settings = ["uploadpack.hideRefs=refs/", "uploadpack.hideRefs=!refs/heads/"];
-    let service: Vec<_> =
-        settings.into_iter().flat_map(|setting| ["-c", setting]).chain(["upload-pack", "."]).collect();
-    let words = [&["-c", "fetch.fsckObjects=true"], FETCH.as_slice(), &[BOX, refspec]].concat();
-    let sweep = || {
-        let mirror = workspace.mirror.folder().to_owned();
-        sandbox.share.job(move || Ok(sweep(&mirror)))
-    };
-    let room = sandbox.context.config.last_valid(&sandbox.name).land_limit.saturating_sub(sweep().await?);
-    let mut service = workspace.git_in_box(sandbox, &service);
-    service.env.push(("GIT_PROTOCOL".into(), format!("version={protocol}").as_str().into()));
-    match conduit::exchange(session, service, &workspace.mirror, &words, room).await {
-        Err(error) => sweep().await.and(Err(error)),
-        advertisement => advertisement,
-    }
+/// Lands the LFS files and the submodules' commits of a commit that is in the mirror.
+pub async fn complete_commit(sandbox: &Managed, session: &Session, id: &str) -> Result<()> {
+    let _turn = sandbox.landing.turn.lock().await;
+    Repository::top(sandbox, session)?.complete(vec![id.into()]).await
 }
 
 async fn fetch_now(sandbox: &Managed, session: &Session) -> Result<()> {
-    let (workspace, name) = (ready(sandbox)?, sandbox.name.clone());
-    let advertisement = into_mirror(sandbox, session, &workspace, "+refs/heads/*:refs/heads/*", 0).await?;
-    let publish = move || {
-        remote::publish(&workspace.project, &workspace.mirror, &name).map_err(Error::failed)?;
-        // git passes over a branch whose history is cut short, and still reports success.
-        let landed: HashSet<_> = workspace.mirror.refs("refs/").map_err(Error::failed)?.into_iter().collect();
-        let advertised = pkt_line::advertised(&advertisement);
-        let missing =
-            advertised.iter().find(|branch| branch.0.starts_with("refs/heads/") && !landed.contains(branch));
-        missing.map_or(Ok(()), |(name, _)| {
+    let (top, name) = (Repository::top(sandbox, session)?, sandbox.name.clone());
+    let advertisement = top.fetch(&["refs/heads/".into()], &["+refs/heads/*:refs/heads/*".into()], 0).await?;
+    let tagged = tags::fetch(&top).await;
+    let landed = top.on_host(|host| host.mirror.refs_in(&["refs/heads/", "refs/tags/"])).await?;
+    // The rest comes first, so that a commit is whole once it can be seen. A failure does not hold the commits back.
+    let completed = top.complete(landed.iter().map(|(_, id)| id.clone()).collect()).await;
+    top.on_host(move |host| remote::publish(&host.project, &host.mirror, &name)).await?;
+    // git passes over a branch whose history is cut short, and still reports success.
+    let (landed, advertised) =
+        (landed.into_iter().collect::<HashSet<_>>(), pkt_line::advertised(&advertisement));
+    match advertised.iter().find(|branch| branch.0.starts_with("refs/heads/") && !landed.contains(branch)) {
+        Some((name, _)) => {
             Err(Error::failed(format_args!("{name:.100} rests on history that the host lacks")))
-        })
-    };
-    sandbox.share.job(publish).await
-}
-
-/// Removes what a git that failed or was killed has left in the mirror, and returns the room that its objects take.
-fn sweep(mirror: &Path) -> u64 {
-    let mut size = 0;
-    for file in WalkDir::new(mirror).into_iter().flatten().filter(|entry| entry.file_type().is_file()) {
-        let (name, is_object) =
-            (file.file_name().as_encoded_bytes(), file.path().starts_with(mirror.join("objects")));
-        if name.ends_with(b".lock") || (is_object && (name.starts_with(b"tmp_") || name.ends_with(b".keep")))
-        {
-            let _ = std::fs::remove_file(file.path());
-        } else if is_object {
-            size += file.metadata().map_or(0, |meta| meta.blocks() * 512);
         }
+        None => completed.and(tagged),
     }
-    size
 }
