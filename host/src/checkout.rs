@@ -36,6 +36,8 @@ pub struct Work {
     pub snapshot: String,
     /// Its branches with commits that neither that one nor your checkout has.
     pub other_branches: Vec<String>,
+    /// Its submodules with changes that they have not committed, which none of the above holds.
+    pub changed_submodules: Vec<String>,
     /// The agent that is still at work in it.
     pub agent: Option<String>,
 }

@@ -23,6 +23,27 @@ use crate::{
 /// A daemon serves only clients of its own release.
 pub const RELEASE: &str = env!("CARGO_PKG_VERSION");
 
+/// What a request names as its release. Two builds of one release may differ in their calls, and would misread each other.
+pub fn dialect() -> String {
+    const SOURCES: [&[u8]; 6] = [
+        include_bytes!("rpc.rs"),
+        include_bytes!("approvals.rs"),
+        include_bytes!("boxes.rs"),
+        include_bytes!("checkout.rs"),
+        include_bytes!("removal.rs"),
+        include_bytes!("sync.rs"),
+    ];
+    const CHECKSUM: u32 = {
+        let (mut sum, mut file, mut at) = (0u32, 0, 0);
+        while file < SOURCES.len() {
+            sum = sum.wrapping_mul(31).wrapping_add(SOURCES[file][at] as u32);
+            (file, at) = if at + 1 < SOURCES[file].len() { (file, at + 1) } else { (file + 1, 0) };
+        }
+        sum
+    };
+    format!("{RELEASE}+{CHECKSUM:x}")
+}
+
 /// The most descriptors that a request carries.
 pub const MAX_DESCRIPTORS: usize = 3;
 
@@ -251,7 +272,7 @@ pub enum BoxCall {
     Tools {
         apply: bool,
     },
-    /// Answers are batches of the plan, and after an empty message from the client, what was applied.
+    /// Answers are a warning if any, batches of the plan, and after an empty message from the client, what was applied.
     Sync {
         subject: Subject,
         caller: Surroundings,

@@ -1,7 +1,6 @@
 //! `run`, `up`, `connect`, `down` and `ls`.
 
 use std::ffi::OsString;
-use std::io::IsTerminal;
 
 use boxlink::settings::{AgentAccess, GithubAccess};
 use boxlink::{Address, BoxInfo, BoxName, BoxOptions, Client, Error, Mount, Result, Sandbox, Workspace};
@@ -114,8 +113,7 @@ impl Run {
         let name = sandbox.info()?.name;
         let exit = foreground::interact(client, &sandbox, sandbox.shell().args(self.command));
         match sandbox.end() {
-            // In a script, a line for every run that wrote something would only be noise.
-            Some(Ok(remains)) => trash::remark_on(name.as_str(), &remains, std::io::stderr().is_terminal()),
+            Some(Ok(remains)) => trash::remark_on(name.as_str(), &remains),
             Some(Err(error)) => output::remark(error),
             None => output::remark(format_args!(
                 "the daemon stopped, so box {name} is left as it is; `boxlink rm {name}` removes it"

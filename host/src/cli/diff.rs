@@ -50,6 +50,11 @@ pub fn remark_on(work: &Work, name: &BoxName) {
             name.remote()
         ));
     }
+    for path in &work.changed_submodules {
+        output::remark(format_args!(
+            "its submodule {path} has uncommitted changes, which only `boxlink download {name}` brings"
+        ));
+    }
     if let Some(agent) = &work.agent {
         output::remark(format_args!("{agent} is still running in box {name}, so more may follow"));
     }

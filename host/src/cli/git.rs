@@ -94,7 +94,15 @@ fn fetched(sandbox: &Sandbox) -> Result<boxlink::Git<'_>> {
             info.name, info.state
         ));
     }
+    remark_if_elsewhere(&git);
     Ok(git)
+}
+
+fn remark_if_elsewhere(git: &boxlink::Git<'_>) {
+    let top = &git.checkout().top;
+    if !std::env::current_dir().is_ok_and(|here| here.starts_with(top)) {
+        output::remark(format_args!("this acts on the box's own project, {}", top.display()));
+    }
 }
 
 impl Git {
@@ -111,16 +119,15 @@ impl Git {
                     Uncommitted::Commit(given.unwrap_or_else(|| format!("Work of box {name}")))
                 };
                 let git = sandbox.git_without_starting()?;
-                let top = &git.checkout().top;
-                if !std::env::current_dir().is_ok_and(|here| here.starts_with(top)) {
-                    output::remark(format_args!("merging into the box's own project, {}", top.display()));
-                }
+                remark_if_elsewhere(&git);
                 let Merged { exit, left, squashed, work } =
                     git.merge(&commit.map_or(Uncommitted::Leave, message), &options)?;
-                if squashed {
+                if squashed && exit.success() {
                     output::remark(
-                        "the box's commits also hold work of yours that this branch lacks, so only its own was taken, as one commit",
+                        "the box's commits also hold work of yours, or some that was squashed before, so only the rest was taken, as one commit",
                     );
+                } else if squashed {
+                    output::remark("resolve that and commit, or go back with `git reset --merge`");
                 }
                 super::diff::remark_on(&work, &name);
                 if let Some(first) = left.first().filter(|_| exit.success()) {

@@ -130,6 +130,7 @@ impl Sync {
         let propagates = matches!(subject, Subject::Agent(_, Some(_)));
         let plan = sandbox.plan(subject)?;
         let entries = plan.entries().to_vec();
+        plan.warning().filter(|_| !entries.is_empty()).into_iter().for_each(output::remark);
         if !self.format.json {
             show(&entries)?;
         }
@@ -188,7 +189,9 @@ fn describe(action: &Action) -> (&'static str, Option<String>) {
         Action::Delete => ("delete", None),
         Action::Conflict(Some(copy)) => (
             "conflict",
-            Some(format!("both sides changed it; it stays, and the other version goes to {copy}")),
+            Some(format!(
+                "both sides changed it, or one dropped the other's work; it stays, and the other version goes to {copy}"
+            )),
         ),
         Action::Conflict(None) => {
             ("conflict", Some("one side deleted it, and the other has work in it; it stays".into()))

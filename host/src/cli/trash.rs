@@ -13,14 +13,14 @@ use super::output::{self, Format};
 const MAX_REFS_NAMED: usize = 10;
 
 /// Says what is left of a box that was removed.
-pub fn remark_on(name: &str, remains: &Remains, mentions_trash: bool) {
+pub fn remark_on(name: &str, remains: &Remains) {
     for reference in remains.refs.iter().take(MAX_REFS_NAMED) {
         output::remark(format_args!("the box's commits stay on the host, in {reference}"));
     }
     if remains.refs.len() > MAX_REFS_NAMED {
         output::remark(format_args!("and in {} more", remains.refs.len() - MAX_REFS_NAMED));
     }
-    if remains.in_trash && mentions_trash {
+    if remains.in_trash {
         output::remark(format_args!("box {name} is in the trash; `boxlink restore {name}` brings it back"));
     }
 }
@@ -55,9 +55,7 @@ impl Remove {
         for name in &self.names {
             let outcome = match self.removed {
                 true => client.purge(name),
-                false => {
-                    client.sandbox(name).remove_as(removal).map(|remains| remark_on(name, &remains, true))
-                }
+                false => client.sandbox(name).remove_as(removal).map(|remains| remark_on(name, &remains)),
             };
             if let Some(error) =
                 outcome.err().filter(|error| !(self.force && error.kind() == ErrorKind::NoSuchBox))

@@ -12,7 +12,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::Client;
-use crate::rpc::{Answer, BoxId, Call, RELEASE, Request};
+use crate::rpc::{Answer, BoxId, Call, Request, dialect};
 use crate::{Error, ErrorKind, Result};
 
 /// A socket that a reader and any number of writers share.
@@ -48,7 +48,7 @@ impl Client {
 
 impl Connection {
     pub fn open(mut socket: UnixStream, call: Call, descriptors: &[BorrowedFd<'_>]) -> Result<Self> {
-        let request = codec::encode(&Request { release: RELEASE.into(), call })
+        let request = codec::encode(&Request { release: dialect(), call })
             .map_err(|error| Error::usage(format_args!("the request is too large: {error}")))?;
         let raw: Vec<_> = descriptors.iter().map(AsRawFd::as_raw_fd).collect();
         let rights = Some(ControlMessage::ScmRights(&raw)).filter(|_| !raw.is_empty());

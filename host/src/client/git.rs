@@ -5,6 +5,7 @@
 use std::ffi::OsStr;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
+use std::time::Duration;
 
 use super::Sandbox;
 use crate::checkout::public_url;
@@ -56,7 +57,36 @@ impl Git<'_> {
 
     /// Points a local branch, by default of the same name, at the box's, and says what was done.
     pub fn land(&self, branch: Option<&str>, force: bool) -> Result<String> {
+        self.check_branch()?;
         self.sandbox.call(BoxCall::Land { branch: branch.map(Into::into), force }, &[])?.receive()
+    }
+
+    /// Fails if the box has gone on from its branch on another, whose commits would be left behind.
+    fn check_branch(&self) -> Result<()> {
+        let (name, own) = (&self.name, &self.checkout.branch);
+        if self.sandbox.info()?.state != crate::BoxState::Running {
+            return Ok(());
+        }
+        let said = self
+            .sandbox
+            .command("git")
+            .args(["branch", "--show-current"])
+            .timeout(Duration::from_secs(5))
+            .output();
+        let current =
+            said.map(|said| String::from_utf8_lossy(&said.stdout).trim().to_owned()).unwrap_or_default();
+        let tips = [own, &current]
+            .map(|branch| self.valid(branch).ok().and_then(|()| self.commit(&name.tracking_ref(branch))));
+        match tips {
+            [Some(ours), Some(theirs)]
+                if ours != theirs && self.ask(&["merge-base", "--is-ancestor", &ours, &theirs]).is_some() =>
+            {
+                Err(Error::failed(format_args!(
+                    "box {name} has gone on from {own} on its branch {current}; `boxlink git checkout {name} {current}` makes that the one to land and push"
+                )))
+            }
+            _ => Ok(()),
+        }
     }
 
     pub(super) fn program(&self, program: &str) -> Command {
@@ -117,6 +147,7 @@ impl Git<'_> {
 
     /// Pushes the box's branch to the origin, under the same name. `force` is git's `--force-with-lease`.
     pub fn push(&self, force: bool) -> Result<Exit> {
+        self.check_branch()?;
         let branch = &self.checkout.branch;
         let commit = self.commit(&self.name.tracking_ref(branch));
         let commit =
@@ -149,6 +180,12 @@ impl Git<'_> {
         )
     }
 
+    fn is_published(&self, branch: &str) -> bool {
+        let listed =
+            |origin| self.ask(&["ls-remote", "--exit-code", "--", origin, &format!("refs/heads/{branch}")]);
+        self.destination().ok().and_then(listed).is_some()
+    }
+
     fn offer(&self, commit: String, reference: String) -> Result<String> {
         self.sandbox
             .call(BoxCall::Offer { commit, reference: reference.clone() }, &[])?
@@ -158,23 +195,23 @@ impl Git<'_> {
 
     /// Merges a branch of the origin in the box: by default the box's own if it is there, else the one it came from.
     pub fn pull(&self, branch: Option<&str>) -> Result<Exit> {
-        let (own, destination) = (self.checkout.branch.as_str(), self.destination()?);
-        let published = || {
-            self.ask(&["ls-remote", "--exit-code", "--", destination, &format!("refs/heads/{own}")])
-                .map(|_| own)
-        };
+        let own = self.checkout.branch.as_str();
+        let published = || self.is_published(own).then_some(own);
         let branch = branch.or_else(published).or(self.origin()?.base.as_deref());
         let branch = branch.ok_or_else(|| Error::usage("name the branch to pull"))?;
         self.valid(branch)?;
         self.sandbox.command("git").args(["merge", "--no-edit", &self.bring(branch)?]).status()
     }
 
-    /// Puts the box on a branch of the host, or else of the origin. Commits that the box has on it are kept.
+    /// Puts the box on a branch of the host, or else of the origin, or else of its own. Commits that the box has on it are kept.
     pub fn switch(&self, branch: &str) -> Result<Exit> {
         self.valid(branch)?;
         let local = format!("refs/heads/{branch}");
         let start = match self.commit(&local) {
             Some(commit) => self.offer(commit, format!("refs/boxlink/heads/{branch}"))?,
+            None if self.commit(&self.name.tracking_ref(branch)).is_some() && !self.is_published(branch) => {
+                local.clone()
+            }
             None if self.checkout.origin.is_none() => {
                 return Err(Error::failed(format_args!("the project has no branch {branch}")));
             }

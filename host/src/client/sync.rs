@@ -10,6 +10,7 @@ use crate::{Applied, Direction, PlanEntry, Result, Subject};
 #[derive(Debug)]
 pub struct Plan {
     entries: Vec<PlanEntry>,
+    warning: Option<String>,
     connection: Connection,
 }
 
@@ -18,9 +19,10 @@ impl Sandbox {
     pub fn plan(&self, subject: Subject) -> Result<Plan> {
         let call = BoxCall::Sync { subject, caller: Surroundings::here(), umask: os::umask() };
         let (mut connection, mut entries) = (self.call(call, &[])?, Vec::new());
+        let warning = connection.receive()?;
         loop {
             match connection.receive::<Vec<PlanEntry>>()? {
-                batch if batch.is_empty() => return Ok(Plan { entries, connection }),
+                batch if batch.is_empty() => return Ok(Plan { entries, warning, connection }),
                 batch => entries.extend(batch),
             }
         }
@@ -36,6 +38,11 @@ impl Plan {
     /// What it would do, in order of path.
     pub fn entries(&self) -> &[PlanEntry] {
         &self.entries
+    }
+
+    /// What the user should know of the sync as a whole.
+    pub fn warning(&self) -> Option<&str> {
+        self.warning.as_deref()
     }
 
     /// Does exactly what was listed. A file that has changed since, on either side, is left alone and named.

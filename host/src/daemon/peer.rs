@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
 use std::time::Duration;
 
-use boxlink::rpc::{Answer, Call, MAX_DESCRIPTORS, RELEASE, Request};
+use boxlink::rpc::{Answer, Call, MAX_DESCRIPTORS, RELEASE, Request, dialect};
 use boxlink::{Error, Result};
 use boxlink_protocol::codec::{self, Message};
 use boxlink_protocol::message::HostRequest;
@@ -66,7 +66,7 @@ impl Peer {
     pub async fn call(&mut self) -> Result<Call> {
         match self.from.receive().await {
             _ if self.lost_descriptors => Err(Error::failed("the daemon has too many open files")),
-            Some(Request { release, call }) if release == RELEASE => Ok(call),
+            Some(Request { release, call }) if release == dialect() => Ok(call),
             _ => Err(Error::failed(format_args!(
                 "the daemon is of another release ({RELEASE}); run `boxlink daemon stop`, which leaves boxes running"
             ))),

@@ -109,3 +109,18 @@ fn a_record_that_cannot_be_read_is_left_alone_and_named() {
     host.fails("boxlink up b --workspace none", 125, "a later boxlink wrote it");
     host.ok("boxlink daemon stop; cp ~/box.json ../boxlink/state/boxes/b; X b test -e kept");
 }
+
+#[test]
+fn a_call_from_another_build_of_the_same_release_is_refused() {
+    use boxlink::rpc::{BoxCall, Call, RELEASE, Request, Selector};
+    let host = Host::with_box();
+    let call = Call::Box(Selector::Name("b".into()), BoxCall::Remove(boxlink::Removal::ForGood));
+    std::fs::write(
+        host.path("call"),
+        boxlink_protocol::codec::encode(&Request { release: RELEASE.into(), call }).unwrap(),
+    )
+    .unwrap();
+    host.ok(
+        "socat -t5 - unix-connect:../boxlink/state/daemon.sock <call | grep -a 'another release'; X b true",
+    );
+}

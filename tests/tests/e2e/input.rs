@@ -40,8 +40,8 @@ fn a_whole_round_works_in_a_home_and_a_project_with_long_spaced_and_accented_pat
     ok("git update-ref -d refs/remotes/boxlink-b/boxlink/b; X b git commit -q --allow-empty -m deuxième");
     assert_eq!(ok("git fetch -q boxlink-b; git log -1 --format=%s FETCH_HEAD"), "deuxième");
 
-    ok("boxlink daemon stop; X b sh -c 'echo edited >\"déjà vu\"'; boxlink download b -y");
-    assert_eq!(ok("cat 'déjà vu' 'dir/à faire'; boxlink rm b >/dev/null"), "edited\none");
+    ok("boxlink daemon stop; X b sh -c 'echo edited >>\"déjà vu\"'; boxlink download b -y");
+    assert_eq!(ok("cat 'déjà vu' 'dir/à faire'; boxlink rm b >/dev/null"), "draft\nedited\none");
 }
 
 #[test]

@@ -88,3 +88,12 @@ fn what_has_landed_stays_reachable_after_the_box_drops_it_and_goes() {
         "1"
     );
 }
+
+#[test]
+fn an_lfs_file_can_be_checked_out_again_in_a_box_with_no_server() {
+    let host = with_lfs(project());
+    assert_eq!(
+        host.ok("cd p; boxlink up b; X b sh -c 'echo more >>old.bin; git checkout -q old.bin; cat old.bin'"),
+        "old"
+    );
+}

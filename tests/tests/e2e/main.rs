@@ -24,6 +24,7 @@ mod install;
 mod landing;
 mod library;
 mod manual;
+mod merge;
 mod names;
 mod races;
 mod resumption;

@@ -99,3 +99,25 @@ fn a_file_is_never_more_open_than_its_source_or_the_umask() {
         "600 600 644 700 700 600 700\n600"
     );
 }
+
+#[test]
+fn work_that_was_handed_to_a_box_and_tidied_away_is_not_lost_with_it() {
+    let host = project();
+    host.ok("cd p; echo mine | tee -a a b >notes; boxlink up b; git checkout -q a; git clean -qfd; echo rewritten >b");
+    assert_eq!(
+        (plan(&host, "download"), plan(&host, "upload")),
+        ("change:a add:notes".into(), "conflict:a change:b conflict:notes".into())
+    );
+    host.fails("boxlink rm b", 125, "changes to a, notes");
+}
+
+#[test]
+fn a_rename_of_uncommitted_work_is_no_conflict_and_another_branch_is_named() {
+    let host = project();
+    host.ok("cd p; echo mine >notes; boxlink up b; X b mv notes renamed");
+    assert_eq!(plan(&host, "download"), "delete:notes add:renamed");
+    host.fails("cd p; git checkout -q HEAD~; boxlink download -n", 0, "may mix two branches");
+    for call in ["download b", "diff b", "rm b"] {
+        host.fails(&format!("[ ! -e p ] || mv p moved; boxlink {call}"), 125, "which is gone");
+    }
+}

@@ -50,7 +50,7 @@ fn only_a_box_that_was_written_in_is_kept_and_force_keeps_nothing() {
     host.ok("cd p; echo mine >>a; boxlink run -- git status; boxlink run --workspace mount -- touch here; boxlink run --workspace none --ssh-agent sign -- true
         boxlink up idle; boxlink down idle; boxlink ls; boxlink rm idle; boxlink up b; X b sh -c 'touch ~/x'; boxlink rm -f b");
     assert_eq!(host.ok(REMOVED), "");
-    host.ok("cd p; boxlink run -- sh -c 'echo result >out.log'");
+    host.ok("cd p; boxlink run -- sh -c 'echo result >out.log' 2>&1 | grep 'is in the trash'");
     let removed = &host.json("boxlink ls --removed --json")[0];
     assert_eq!(removed["expires"].as_u64().unwrap() - removed["removed"].as_u64().unwrap(), 7 * 24 * 3600);
     assert_eq!(

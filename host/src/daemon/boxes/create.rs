@@ -68,7 +68,10 @@ impl Registry {
             sandbox.amend(|record| record.unfinished = false).map(|()| left_out)
         });
         match (is_new, &made) {
-            (true, Ok(_)) => contents::mark(&sandbox).await,
+            (true, Ok(_)) => {
+                workspace::store_lfs_files(&sandbox).await;
+                contents::mark(&sandbox).await;
+            }
             (true, Err(_)) => {
                 self.dismantle(&sandbox, Removal::ForGood, None, || Ok(()))
                     .await

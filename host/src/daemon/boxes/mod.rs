@@ -64,7 +64,7 @@ impl Registry {
             agent_claims: Claims::default(),
             trash: Trash::new(context.clone()),
             boxes: Mutex::default(),
-            next_suffix: AtomicU16::new(Token::random().0 as u16),
+            next_suffix: AtomicU16::new((Token::random().0 & 0xffff) as u16),
         });
         for name in context.home.box_names() {
             let folder = context.home.box_folder(&name);

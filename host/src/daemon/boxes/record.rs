@@ -98,10 +98,13 @@ impl Record {
     /// Fails if `caller` is in a git project, and the box was made for another folder.
     pub fn check_project(&self, name: &BoxName, caller: &Surroundings) -> Result<()> {
         match (&self.project, workspace::project::top_of(caller)) {
-            (Some(own), Some(other)) if own != other => Err(Error::failed(format_args!(
-                "box {name} belongs to the project {}; run this there, or choose another name",
-                own.display()
-            ))),
+            (Some(own), Some(other)) if own.canonicalize().ok().as_deref() != Some(other) => {
+                Err(Error::failed(format_args!(
+                    "box {name} belongs to the project {}; {}, or choose another name",
+                    own.display(),
+                    if own.exists() { "run this there" } else { "that is gone, so move it back" }
+                )))
+            }
             _ => Ok(()),
         }
     }

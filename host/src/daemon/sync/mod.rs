@@ -33,7 +33,7 @@ use super::blocking;
 use super::boxes::{Managed, Registry, layout};
 use super::peer::Peer;
 use super::workspace::git::Git;
-use super::workspace::ready;
+use super::workspace::{Ready, ready};
 
 /// How many lines of a plan go to the client in one message.
 const BATCH: usize = 500;
@@ -50,7 +50,7 @@ pub fn on_host(sandbox: &Managed, root: impl Into<PathBuf>) -> OnHost {
 }
 
 fn project_ends(sandbox: &Managed, session: Session) -> Result<(OnHost, InBox)> {
-    let workspace = ready(sandbox)?;
+    let workspace = ready(sandbox)?.with_project()?;
     if workspace.checkout.mode == Workspace::Mount {
         return Err(Error::usage(format_args!(
             "box {} shares the working tree, so there is nothing to sync",
@@ -70,13 +70,8 @@ async fn save(sandbox: &Managed, base: Base) -> Result<()> {
     blocking(move || state::save(&folder, base)).await
 }
 
-/// Takes `files`, as they have just arrived in the box, for the state last exchanged.
-pub async fn record_start(
-    sandbox: &Managed,
-    session: &Session,
-    root: &Path,
-    files: Vec<OsBytes>,
-) -> Result<()> {
+/// `files` as they have just arrived in the box.
+pub async fn as_arrived(session: &Session, root: &Path, files: Vec<OsBytes>) -> Result<Base> {
     let seen =
         End::Box(&InBox { session: session.clone(), root: root.into() }).inspect(files.clone()).await?;
     let agreed = |(path, seen)| match seen {
@@ -85,7 +80,13 @@ pub async fn record_start(
         }
         _ => None,
     };
-    save(sandbox, files.into_iter().zip(seen).filter_map(agreed).collect()).await
+    Ok(files.into_iter().zip(seen).filter_map(agreed).collect())
+}
+
+/// Takes that for the state last exchanged.
+pub async fn record_start(sandbox: &Managed, mut base: Base, uncommitted: &[OsBytes]) -> Result<()> {
+    uncommitted.iter().for_each(|path| _ = base.get_mut(path).map(|agreed| agreed.origin = Origin::Carried));
+    save(sandbox, base).await
 }
 
 /// What a download would list, of what is on none of the host's branches.
@@ -184,7 +185,9 @@ async fn project(sandbox: &Managed, survey: &Survey<'_>, peer: &mut Peer) -> Res
         settle(sandbox, Direction::Upload, End::Box(survey.inside), &mut base).await?;
         Ok((survey.plan(&mut base).await?, base))
     };
-    let (mut plan, mut base) = peer.from.unless_left(planning).await?;
+    let ((mut plan, mut base), warning) =
+        peer.from.unless_left(async { tokio::try_join!(planning, branch_warning(sandbox)) }).await?;
+    plan.warning = warning;
     if plan.refreshed {
         save(sandbox, base.clone()).await?;
     }
@@ -205,6 +208,18 @@ async fn project(sandbox: &Managed, survey: &Survey<'_>, peer: &mut Peer) -> Res
     outcomes.retain(|outcome| !failed.contains(&outcome.after));
     conclude(sandbox, &pending, &mut base, outcomes).await?;
     Ok(Some(report(problems)))
+}
+
+/// A sync between two branches mixes them, which the user may not mean.
+async fn branch_warning(sandbox: &Managed) -> Result<Option<String>> {
+    let Ready { project, checkout, base: Some(base), .. } = ready(sandbox)? else { return Ok(None) };
+    let holds_base =
+        move || Ok(project.at(checkout.top).maybe(&["merge-base", "--is-ancestor", &base, "HEAD"]).is_some());
+    let warning = format!(
+        "box {} began at a commit that your branch lacks, so this may mix two branches",
+        sandbox.name
+    );
+    Ok((!blocking(holds_base).await?).then_some(warning))
 }
 
 /// Stores what the base is to say if the changes that follow are made.
@@ -243,6 +258,7 @@ async fn settle(
 
 /// Shows the plan, and waits for the client to take it or leave.
 async fn agrees(peer: &mut Peer, plan: &mut Plan) -> bool {
+    peer.to.send(Ok(plan.warning.take())).await;
     for batch in std::mem::take(&mut plan.entries).chunks(BATCH).chain([[].as_slice()]) {
         peer.to.send(Ok(batch.to_vec())).await;
     }

@@ -9,7 +9,7 @@ use boxlink_protocol::sync::{Change, Listed, Scope, Seen, Signature, Version, is
 use super::end::{End, InBox, OnHost};
 use super::rules;
 use super::state::{Agreed, Base, Origin, Outcome};
-use super::verdict::{Case, Verdict};
+use super::verdict::{Case, Verdict, follow_renames};
 use crate::daemon::blocking;
 use crate::daemon::boxes::Managed;
 use crate::daemon::workspace::secrets;
@@ -18,6 +18,7 @@ use crate::daemon::workspace::secrets;
 #[derive(Default)]
 pub struct Plan {
     pub entries: Vec<PlanEntry>,
+    pub warning: Option<String>,
     pub changes: Vec<Change>,
     /// What the base is to say once each change is made, by the path of the change.
     pub outcomes: Vec<Outcome>,
@@ -63,7 +64,7 @@ impl Survey<'_> {
         match agreed.origin {
             Origin::Start => self.direction == Direction::Upload,
             Origin::From(side) | Origin::Shown(side) => side == self.direction,
-            Origin::Both => true,
+            Origin::Both | Origin::Carried => true,
         }
     }
 
@@ -160,7 +161,8 @@ impl Survey<'_> {
                 }
             }
         }
-        let verdicts = self.decide(&cases).await?;
+        let mut verdicts = self.decide(&cases).await?;
+        follow_renames(&cases, &mut verdicts);
         for (((path, case), [here, there]), verdict) in cases.into_iter().zip(seen).zip(verdicts) {
             let (new, old) = (case.source, case.destination);
             let agree = |origin| Agreed::new(new, origin).signed(self.direction, here);

@@ -31,6 +31,8 @@ pub enum Origin {
     Shown(Direction),
     /// Both sides came to it by themselves, as through a merge.
     Both,
+    /// The box was made with it, and the user had not committed it. They may have handed it over, and tidied up.
+    Carried,
 }
 
 /// A file as it was last exchanged. A side whose signature is unchanged need not read it again.

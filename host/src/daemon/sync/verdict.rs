@@ -127,6 +127,7 @@ impl Case {
             Origin::From(author) | Origin::Shown(author) => author == side,
             Origin::Start => side == Direction::Upload && is_at_risk,
             Origin::Both => is_at_risk,
+            Origin::Carried => is_at_risk && (side == Direction::Upload || is_common(mover)),
         };
         let is_resolved = matches!(self.origin(), Origin::Shown(_));
         match usual {
@@ -170,6 +171,24 @@ impl Case {
     }
 }
 
+/// A file whose content arrives under another name is not lost by its deletion.
+pub fn follow_renames<P>(cases: &[(P, Case)], verdicts: &mut [Verdict]) {
+    let digest = |version: Option<Version>| version.map(|version| version.digest.0);
+    let added = cases
+        .iter()
+        .enumerate()
+        .filter(|(index, (_, case))| verdicts[*index] == Verdict::Take && case.destination.is_none());
+    let added: HashMap<_, _> = added.map(|(index, (_, case))| (digest(case.source), index)).collect();
+    for (index, (_, case)) in cases.iter().enumerate() {
+        let is_deletion = verdicts[index] == Verdict::Conflict
+            && case.source.is_none()
+            && case.destination == case.base_version();
+        if let Some(&new) = added.get(&digest(case.destination)).filter(|_| is_deletion) {
+            (verdicts[index], verdicts[new]) = (Verdict::Take, EXTEND);
+        }
+    }
+}
+
 /// What a file holds in the latest version that both sides have had, and on each side now.
 pub struct Texts<'a> {
     pub common: &'a [u8],
@@ -191,7 +210,7 @@ impl Kept {
         let mut counts = HashMap::<_, [i64; 3]>::new();
         for (index, content) in [common, work, later].into_iter().enumerate() {
             for line in content.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii) {
-                counts.entry(line).or_default()[index] += line.len() as i64;
+                counts.entry(line).or_default()[index] += line.len().cast_signed() as i64;
             }
         }
         let sum = |sign: i64| {
@@ -253,7 +272,8 @@ mod tests {
             ("the box deletes a file that the user edited", 'u', start, "a-", "au", Sure(Conflict)),
             ("the box edits the user's edit", 'u', start, "ab", "au", ByText),
             ("the box commits the user's edit, then reverts it", 'u', start, "auaa", "au", Sure(Take)),
-            ("the user drops their own edit", 'u', start, "au", "aa", Sure(Unchanged)),
+            ("the user tidies away what the box was given", 'u', Origin::Carried, "au", "aa", Sure(Take)),
+            ("the user works on what the box was given", 'u', Origin::Carried, "au", "av", Sure(Unchanged)),
             ("the box reverts an upload", 'u', hosts, "aa", "auu", Sure(Conflict)),
             ("the box resolves a conflict its own way", 'u', shown, "ab", "au", Sure(EXTEND)),
             ("the box goes back to an older commit", 'b', start, "aa", "abb", Sure(Take)),

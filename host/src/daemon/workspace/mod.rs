@@ -95,6 +95,12 @@ pub fn ready(sandbox: &Managed) -> Result<Ready> {
 }
 
 impl Ready {
+    /// Fails if the project is no longer where the box was made.
+    pub fn with_project(self) -> Result<Self> {
+        let gone = [&self.checkout.top, &self.checkout.git_dir].into_iter().find(|folder| !folder.exists());
+        gone.map(|folder| project_is_gone(folder)).map_or(Ok(self), Err)
+    }
+
     /// The commit that the user's own checkout is on.
     async fn host_head(&self, sandbox: &Managed) -> Result<Option<String>> {
         let git = self.project.at(&self.checkout.top);
@@ -139,6 +145,23 @@ pub async fn after_start(sandbox: &Managed) -> Result<Vec<OsBytes>> {
     Ok(left_out)
 }
 
+/// Fills a new box's LFS store from its own files, so that a checkout or a reset there needs no server.
+pub async fn store_lfs_files(sandbox: &Managed) {
+    /// Unless the filter is required, git leaves an empty file for one that LFS cannot find.
+    const SCRIPT: &str = r#"store='git lfs version && git config filter.lfs.required true && git status'; eval "$store"; git submodule foreach --recursive "$store""#;
+    let Some(workspace) =
+        ready(sandbox).ok().filter(|workspace| workspace.checkout.git_dir.join("lfs/objects").exists())
+    else {
+        return;
+    };
+    let script =
+        Exec { argv: ["sh", "-c", SCRIPT].map(Into::into).into(), ..workspace.git_in_box(sandbox, &[]) };
+    // A box may have no LFS.
+    if let Some((session, _)) = sandbox.link.current() {
+        let _ = super::exec::capture(&session, script).await;
+    }
+}
+
 async fn finish(sandbox: &Managed, path: PathBuf, mounts: Vec<Mount>, start: populate::Start) -> Result<()> {
     sandbox.amend_workspace(|stored| {
         (stored.path, stored.mounts, stored.base, stored.carried) =
@@ -178,4 +201,11 @@ pub async fn forget(sandbox: &Managed) -> Result<Vec<String>> {
     };
     blocking(move || remote::remove(&project, &name).map_err(Error::cannot("remove the box's git remote")))
         .await
+}
+
+pub fn project_is_gone(folder: &Path) -> Error {
+    Error::failed(format_args!(
+        "its project was at {}, which is gone; move that back, or leave a link to its new place there",
+        folder.display()
+    ))
 }

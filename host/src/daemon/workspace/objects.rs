@@ -129,8 +129,10 @@ impl Git {
             // Each has an empty line before it, and a line's end after it.
             let mut rest = contents.as_slice();
             for (id, size) in batch {
-                let (framed, later) =
-                    rest.split_at_checked(*size as usize + 2).ok_or(io::ErrorKind::UnexpectedEof)?;
+                let (framed, later) = usize::try_from(*size + 2)
+                    .ok()
+                    .and_then(|end| rest.split_at_checked(end))
+                    .ok_or(io::ErrorKind::UnexpectedEof)?;
                 take(id, &framed[1..framed.len() - 1]);
                 rest = later;
             }

@@ -25,6 +25,7 @@ const PRIVATE_GIT: &str = "/.boxlink/git";
 pub struct Start {
     pub base: Option<String>,
     pub carried: Option<String>,
+    uncommitted: Vec<OsBytes>,
 }
 
 /// The project, or one of its submodules.
@@ -69,15 +70,29 @@ impl Repository {
         source.make_private(at, branch, &self.listing.index).map(|()| source.head)
     }
 
+    /// The files that go in and are not as they were committed, from the top of the project.
+    fn uncommitted(&self, git: &Git) -> Vec<OsBytes> {
+        let words = ["diff", "--name-only", "-z", "--no-renames", "--ignore-submodules", "HEAD", "--"];
+        let changed: Vec<_> = match git.at(git.folder().join(&self.path)).bytes(&words) {
+            Ok(listed) => listed
+                .split(|&byte| byte == 0)
+                .filter(|path| !path.is_empty())
+                .map(|path| self.in_project(path))
+                .collect(),
+            // There is no commit yet.
+            Err(_) => self.listing.index.iter().map(|entry| self.in_project(&entry.path)).collect(),
+        };
+        let untracked = self.listing.untracked.iter().map(|path| self.in_project(path));
+        changed.into_iter().chain(untracked.filter(|path| !is_left_out(git.folder(), &path.0))).collect()
+    }
+
     /// For the project itself, once it has been seeded at `base`.
     fn start(&self, git: &Git, base: Option<String>, box_folder: &Path) -> Start {
-        let goes_in = |path: &&Vec<u8>| !is_left_out(git.folder(), path);
-        let untracked = self.listing.untracked.iter().filter(goes_in).map(|path| OsBytes(path.clone()));
+        let uncommitted = self.uncommitted(git);
         // Without it, `diff` shows the user's uncommitted work as the box's.
-        Start {
-            base,
-            carried: work::record_carried(git, &box_folder.join(layout::MIRROR), untracked).ok().flatten(),
-        }
+        let carried =
+            work::record_carried(git, &box_folder.join(layout::MIRROR), &uncommitted).ok().flatten();
+        Start { base, carried, uncommitted }
     }
 
     fn in_project(&self, path: &[u8]) -> OsBytes {
@@ -136,17 +151,19 @@ pub async fn clone(
             repository.seed(&git, &at.join(&repository.path).join(".git"), &seeded, &folder)
         };
         let mut heads = repositories.iter().map(seed).collect::<io::Result<Vec<_>>>().map_err(cannot())?;
-        Ok(repositories[0].start(&git, heads.swap_remove(0), &folder))
+        let mut start = repositories[0].start(&git, heads.swap_remove(0), &folder);
+        start.uncommitted.extend(repositories[1..].iter().flat_map(|submodule| submodule.uncommitted(&git)));
+        Ok(start)
     });
     let (top, listed) = (checkout.top.clone(), files.clone());
     let send = move |writer| tree::send_listed(&top, listed.iter().map(|path| path.0.as_slice()), writer);
     let copying = async {
         complete(copy::send_tree(&session, into_workspace(), Default::default(), send).await?)?;
-        sync::record_start(sandbox, &session, &path, files).await
+        sync::as_arrived(&session, &path, files).await
     };
     let (packed, copied) = tokio::join!(packing, copying);
     let start = packed?;
-    copied?;
+    sync::record_start(sandbox, copied?, &start.uncommitted).await?;
     let sources = Sources { paths: vec![stage.path().join(".").into()], ..Sources::default() };
     complete(
         copy::send_tree(&session, into_workspace(), Default::default(), move |writer| {

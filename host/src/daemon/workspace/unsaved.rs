@@ -41,8 +41,18 @@ pub async fn find(sandbox: &Managed) -> Result<Option<String>> {
     landing::fetch(sandbox, &session).await?;
     let git = async |words: Vec<&str>| output(sandbox, &session, workspace.git_in_box(sandbox, &words)).await;
     let found = |output: Option<String>| output.is_some_and(|output| !output.is_empty());
-    if found(git(OWN_COMMITS.split(' ').chain(["--branches", "--tags"]).collect()).await?) {
-        return Ok(Some("it has a stash, or commits that are on no branch; put them on one".into()));
+    let (merged, own) = (workspace.host_head(sandbox).await?, OWN_COMMITS.split(' '));
+    let loose =
+        git(own.chain(["--branches", "--tags", "--ignore-missing"]).chain(merged.as_deref()).collect())
+            .await?;
+    if let Some(commit) = loose.as_deref().and_then(|loose| loose.lines().next()) {
+        let has_stash = found(git(vec!["stash", "list"]).await?);
+        let what = if has_stash {
+            "a stash".into()
+        } else {
+            format!("the commit {commit:.12}, which is on no branch")
+        };
+        return Ok(Some(format!("it has {what}; put that on a branch")));
     }
     let in_each = ["submodule", "--quiet", "foreach", "--recursive", "git"].into_iter();
     let own = git(in_each.chain(OWN_COMMITS.split(' ')).collect()).await?.unwrap_or_default();
@@ -78,8 +88,12 @@ pub async fn find(sandbox: &Managed) -> Result<Option<String>> {
     if workspace.checkout.mode == Workspace::Mount {
         return Ok(None);
     }
-    let dirty: Option<std::collections::HashSet<_>> =
-        status.as_ref().map(|status| status.split('\0').filter_map(|line| line.get(3..)).collect());
+    // git does not look at a file that is marked with any other letter.
+    let index = git(vec!["ls-files", "-z", "-v"]).await?.unwrap_or_default();
+    let unwatched = index.split('\0').filter(|line| !line.starts_with("H ")).filter_map(|line| line.get(2..));
+    let dirty: Option<std::collections::HashSet<_>> = status
+        .as_ref()
+        .map(|status| status.split('\0').filter_map(|line| line.get(3..)).chain(unwatched).collect());
     if let Some(nested) = dirty.iter().flatten().find(|path| path.ends_with('/')) {
         return Ok(Some(format!("{nested:.200} is a repository of its own; copy it out with `boxlink cp`")));
     }

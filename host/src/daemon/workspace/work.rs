@@ -25,25 +25,22 @@ const SNAPSHOT_REF: &str = "refs/boxlink/work";
 
 const NOBODY: [&str; 4] = ["-c", "user.name=boxlink", "-c", "user.email=boxlink@localhost"];
 
-/// Prints a commit, on top of `HEAD`, of all that git would take. The box's index and refs stay as they are.
+/// Prints a commit, on top of `HEAD`, of all that git would take, and then each submodule with changes of its own.
+///
+/// A file that git was told not to look at counts too. The box's index and refs stay as they are.
 const SNAPSHOT: &str = r#"set -e
 git() { command git -c safe.directory='*' -c user.name=boxlink -c user.email=boxlink@localhost "$@"; }
 index=$(git rev-parse --git-path index); export GIT_INDEX_FILE="$index.boxlink-$$"; trap 'rm -f "$GIT_INDEX_FILE"' EXIT
 [ ! -f "$index" ] || cp -p "$index" "$GIT_INDEX_FILE"
+git ls-files -v | sed -n 's/^[a-z] //p' | git update-index --no-assume-unchanged --stdin
+git -c core.quotePath=false ls-files -t | sed -n 's/^S //p' | while IFS= read -r file; do [ ! -e "$file" ] || printf '%s\n' "$file"; done | git update-index --no-skip-worktree --stdin
 git add --all --ignore-errors || :
 head=$(git rev-parse --quiet --verify HEAD) || :
-git commit-tree --no-gpg-sign ${head:+-p "$head"} -m 'Uncommitted work' "$(git write-tree)""#;
+git commit-tree --no-gpg-sign ${head:+-p "$head"} -m 'Uncommitted work' "$(git write-tree)"
+[ ! -e .gitmodules ] || git status --porcelain=v2 | sed -nE 's/^1 .. S.(M.|.U) ([^ ]+ ){5}//p'"#;
 
-/// A commit, kept in the mirror, of the uncommitted work that a new box is given. `untracked` are the files that go in.
-pub fn record_carried(
-    project: &Git,
-    mirror: &Path,
-    untracked: impl Iterator<Item = OsBytes>,
-) -> io::Result<Option<String>> {
-    let changed =
-        project.bytes(&["diff", "--name-only", "-z", "--no-renames", "--ignore-submodules", "HEAD", "--"])?;
-    let changed =
-        changed.split(|&byte| byte == 0).filter(|path| !path.is_empty()).map(|path| OsBytes(path.into()));
+/// A commit, kept in the mirror, of the uncommitted work that a new box is given in these files.
+pub fn record_carried(project: &Git, mirror: &Path, paths: &[OsBytes]) -> io::Result<Option<String>> {
     let is_small = |path: &OsBytes| {
         !project
             .folder()
@@ -51,7 +48,7 @@ pub fn record_carried(
             .symlink_metadata()
             .is_ok_and(|meta| meta.len() > MAX_CARRIED_SIZE)
     };
-    let paths: Vec<_> = changed.chain(untracked).take(MAX_CARRIED_FILES).filter(is_small).collect();
+    let paths: Vec<_> = paths.iter().take(MAX_CARRIED_FILES).filter(|path| is_small(path)).cloned().collect();
     if paths.is_empty() {
         return Ok(None);
     }
@@ -143,10 +140,12 @@ pub async fn count(sandbox: &Managed, info: &mut BoxInfo) -> Option<()> {
 
 /// Brings all of the box's work into the mirror. Only the host's own records say where it began.
 pub async fn fetch(sandbox: &Managed) -> Result<Work> {
-    let (workspace, session) = (ready(sandbox)?, sandbox.session().await?);
+    let (workspace, session) = (ready(sandbox)?.with_project()?, sandbox.session().await?);
     let script =
         Exec { argv: ["sh", "-c", SNAPSHOT].map(Into::into).into(), ..workspace.git_in_box(sandbox, &[]) };
-    let snapshot = String::from_utf8_lossy(&capture(&session, script).await?).trim().to_owned();
+    let said = String::from_utf8_lossy(&capture(&session, script).await?).into_owned();
+    let mut lines = said.lines().map(|line| format!("{line:.200}"));
+    let (snapshot, changed_submodules) = (lines.next().unwrap_or_default(), lines.take(10).collect());
     if !is_id(&snapshot) {
         return Err(Error::failed("the box named no commit for its work"));
     }
@@ -198,6 +197,7 @@ pub async fn fetch(sandbox: &Managed) -> Result<Work> {
             head,
             snapshot,
             other_branches: others.lines().map(Into::into).collect(),
+            changed_submodules,
             agent,
         })
     };

@@ -94,7 +94,7 @@ fn merge_never_brings_the_users_own_work_that_the_box_began_with() {
     for name in ["a", "b", "b"] {
         assert_has(
             &forge.run(&format!("cd p; boxlink git merge {name}")).stderr,
-            &["only its own was taken"],
+            &["only the rest was taken"],
         );
     }
     let state =

@@ -18,7 +18,7 @@ use crate::daemon::workspace::git::{Git, is_id};
 use crate::daemon::workspace::objects::range;
 use crate::daemon::workspace::project::BOX_REMOTES;
 use crate::daemon::workspace::remote::FETCH;
-use crate::daemon::workspace::{git_in_box, ready};
+use crate::daemon::workspace::{git_in_box, project_is_gone, ready};
 
 /// In a mirror: the latest commits whose LFS files and submodules have landed too.
 const COMPLETE: &str = "complete";
@@ -48,6 +48,9 @@ pub struct Repository<'a> {
 impl<'a> Repository<'a> {
     pub fn top(sandbox: &'a Managed, session: &'a Session) -> Result<Self> {
         let workspace = ready(sandbox)?;
+        if !workspace.checkout.git_dir.exists() {
+            return Err(project_is_gone(&workspace.checkout.git_dir));
+        }
         let host = OnHost {
             tree: workspace.project.at(workspace.checkout.top),
             project: workspace.project,
