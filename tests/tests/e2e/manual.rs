@@ -36,7 +36,7 @@ fn the_readmes_session_prints_what_it_shows() {
         script += &format!("\necho {NEXT}\n");
     }
     let printed = forge.ok(&script);
-    assert_eq!(printed.matches(NEXT).count(), 11, "{printed}");
+    assert_eq!(printed.matches(NEXT).count(), 12, "{printed}");
     for ((command, shown), actual) in transcript().zip(printed.split(NEXT)) {
         assert_eq!(without_chance(shown), without_chance(actual), "$ {command}\n{printed}");
     }
