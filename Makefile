@@ -8,11 +8,12 @@ CROSS := aarch64-linux-gnu-gcc:gcc-aarch64-linux-gnu /usr/aarch64-linux-gnu/lib/
 TEST := $(RUN) $(DIST) $(TRY) \
 	apt-ftparchive:apt-utils cpio:cpio curl:curl debootstrap:debootstrap gh:gh git-lfs:git-lfs \
 	ip:iproute2 npm:npm tmux:tmux openssl:openssl pgrep:procps podman:podman \
-	prlimit:util-linux rsync:rsync runc:runc socat:socat sshd:openssh-server strace:strace /usr/bin/python3:python3
+	prlimit:util-linux rsync:rsync runc:runc socat:socat sshd:openssh-server strace:strace /usr/bin/python3:python3 \
+	/usr/share/doc/python3-venv:python3-venv gpg:gpg gpg-agent:gpg-agent git-crypt:git-crypt gdb:gdb
 
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 
-.PHONY: run build dist check-install cross test interop newest-agents fuzz bench
+.PHONY: run build dist check-install cross test interop newest-agents github-tables fuzz bench
 
 run: build
 	@scripts/install-packages $(RUN)
@@ -46,6 +47,12 @@ newest-agents:
 	@scripts/install-packages $(BUILD) $(TEST)
 	rm -f "$${BOXLINK_TEST_RIGS:-$$HOME/.cache/boxlink-rigs}/newest.done"
 	AGENTS=newest scripts/cargo-as-root debug test --workspace --test e2e -- real_agents
+
+github-tables:
+	@scripts/install-packages npm:npm /usr/bin/python3:python3
+	mkdir -p $(TARGET)/github
+	npm install --silent --prefix $(TARGET)/github @octokit/openapi@latest @octokit/graphql-schema@latest
+	/usr/bin/python3 scripts/github_tables.py $(TARGET)/github/node_modules/@octokit host/src/daemon/policy/tables
 
 fuzz:
 	@scripts/install-packages $(BUILD)

@@ -8,7 +8,7 @@ use crate::daemon::pkt_line;
 use crate::daemon::policy::Standing;
 use crate::daemon::policy::graphql::Document;
 use crate::daemon::policy::push::Arriving;
-use crate::daemon::policy::rest::Route;
+use crate::daemon::policy::rest::{Facts, Route};
 use crate::owned;
 use crate::sftp::attributes::Changes;
 use crate::sftp::wire::Fields;
@@ -96,18 +96,23 @@ pub fn api(input: &[u8]) -> bool {
     let text = String::from_utf8_lossy(input);
     let (first, rest) = text.rsplit_once('\n').unwrap_or((&text, ""));
     let body: Value = serde_json::from_str(rest).unwrap_or_default();
-    let standing =
-        Standing { project: Vec::new(), own_refs: vec!["refs/heads/boxlink/b".into()], chosen: None };
+    let standing = Standing { own_refs: vec!["refs/heads/boxlink/b".into()], ..Standing::default() };
     if let Some(route) = Route::parse("forge.test", first).filter(|_| first.starts_with('/')) {
         for method in ["POST", "PATCH", "PUT", "DELETE"] {
-            route.edited_pull_request(method);
-            assert!(!route.needs(method, Some(&body), None, &standing).is_empty());
+            assert!(!route.write(method, Some(&body), &Facts::Unknown, &standing).is_empty());
         }
+        assert!(!route.read(&[rest.into()]).needs.is_empty());
         return true;
     }
-    let Ok(document) = Document::parse(&serde_json::json!({ "query": first, "variables": body })) else {
+    let Ok(document) =
+        Document::parse("forge.test", &serde_json::json!({ "query": first, "variables": body }))
+    else {
         return false;
     };
+    // The marks go where the parser said, so they cannot land in a string or a comment.
+    if let Some(marked) = &document.marked {
+        assert_eq!(apollo_parser::Parser::new(marked).parse().errors().count(), 0);
+    }
     for mutation in document.mutations {
         assert!(!mutation.needs("forge.test", &Default::default(), &standing).is_empty());
     }

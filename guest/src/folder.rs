@@ -115,7 +115,8 @@ impl Folder {
         // Only a coding agent has this folder on its PATH, since a box may have a browser of its own.
         let browser = self.path.join("browser");
         fs::create_dir_all(self.bin()).and(fs::create_dir_all(&browser))?;
-        let tools = [crate::ctl::NAME, crate::access::git_ssh::NAME].map(|name| self.bin().join(name));
+        let tools = [crate::ctl::NAME, crate::access::git_ssh::NAME, crate::access::gpg::NAME]
+            .map(|name| self.bin().join(name));
         tools.into_iter().chain([browser.join(crate::ctl::OPENER)]).try_for_each(|link| {
             let _ = fs::remove_file(&link);
             std::os::unix::fs::symlink(crate::bridge::own_program(), link)

@@ -25,6 +25,7 @@ use std::process::ExitCode;
 
 use boxlink_protocol::message::tools::Digest;
 use boxlink_protocol::status::FAILED;
+use clap::error::ContextKind;
 use clap::{Args, Parser};
 
 #[derive(Debug, Parser)]
@@ -62,6 +63,14 @@ struct Serve {
     #[arg(long, value_name = "PATH")]
     dir: Option<PathBuf>,
 
+    /// As PID 1: limit the number of processes, and end those that fill the disk of --dir (the host passes this)
+    #[arg(long)]
+    guard: bool,
+
+    /// Run under this seccomp program (the host passes this)
+    #[arg(long, value_name = "FILE")]
+    seccomp: Option<PathBuf>,
+
     /// Run this too, pass signals on to it, and exit with its status
     #[arg(last = true, value_name = "CMD")]
     command: Vec<OsString>,
@@ -72,15 +81,35 @@ fn main() -> ExitCode {
         Some(name) if name.ends_with(ctl::NAME) => return ctl::run().into(),
         Some(name) if name.ends_with(ctl::OPENER) => return ctl::open().into(),
         Some(name) if name.ends_with(access::git_ssh::NAME) => return access::git_ssh::run().into(),
+        Some(name) if name.ends_with(access::gpg::NAME) => return access::gpg::run().into(),
         _ => {}
     }
-    let outcome = match Command::parse() {
+    let outcome = match parse() {
         Command::Serve(serve) => return init::run(&serve).into(),
         Command::Bridge(options) => bridge::run(&options),
         Command::Verify { digest } => bridge::verify(digest),
         Command::Sftp => ssh::sftp(),
     };
     outcome.inspect_err(|error| warn(boxlink_protocol::os::reason(error))).map_or(FAILED, |()| 0).into()
+}
+
+/// A kernel hands its init each word of its command line that it does not know, and panics if init exits.
+fn parse() -> Command {
+    let mut words: Vec<_> = std::env::args_os().collect();
+    loop {
+        let error = match Command::try_parse_from(&words) {
+            Ok(command) => return command,
+            Err(error) => error,
+        };
+        let unknown = [ContextKind::InvalidSubcommand, ContextKind::InvalidArg]
+            .iter()
+            .find_map(|kind| error.get(*kind));
+        let place = unknown.and_then(|unknown| words.iter().rposition(|word| *word == *unknown.to_string()));
+        match place.filter(|_| error.use_stderr() && init::Machine::claim().is_some()) {
+            Some(place) => warn(format_args!("ignoring the argument {}", words.remove(place).display())),
+            None => error.exit(),
+        }
+    }
 }
 
 /// Unlike `eprintln!`, survives a stderr that nobody reads any more.

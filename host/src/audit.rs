@@ -1,11 +1,14 @@
-//! The append-only log of what was decided, one JSON object on each line.
+//! The log of what was decided, one JSON object on each line. Its oldest files are dropped as it grows.
 
-use std::fs::File;
+use std::collections::VecDeque;
+use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Write};
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
-use std::path::PathBuf;
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 use std::time::SystemTime;
 
+use boxlink_protocol::os;
 use serde::{Deserialize, Serialize};
 
 use crate::{BoxName, Error, Home, Result, printable};
@@ -15,8 +18,15 @@ const FORMAT: u32 = 1;
 /// How much of an entry's detail is kept. Part of it may be a box's choice.
 const MAX_DETAIL: usize = 500;
 
-/// A box can add to the log without end, so past this size it gets none of the disk's reserve.
-const LARGE: u64 = 256 << 20;
+/// The size at which a file is set aside, and how many of those are kept.
+const FILE_SIZE: u64 = 64 << 20;
+const OLD_FILES: u8 = 3;
+
+/// The log's files, the oldest first.
+fn files(current: &Path) -> Vec<PathBuf> {
+    let old = (1..=OLD_FILES).rev().map(|age| current.with_extension(format!("{age}.jsonl")));
+    old.chain([current.into()]).collect()
+}
 
 /// What was decided about a request.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -69,12 +79,16 @@ impl Entry {
 
     #[doc(hidden)]
     pub fn append_to(&self, home: &Home) -> io::Result<()> {
-        let mut log =
-            File::options().create(true).read(true).append(true).mode(0o600).open(home.log_file())?;
-        let (length, mut last) = (log.metadata()?.len(), [b'\n']);
-        if length >= LARGE && boxlink_protocol::tree::is_nearly_full(&log) {
-            let why = "it is large and its disk is nearly full; move log.jsonl away, or make room";
-            return Err(io::Error::new(io::ErrorKind::StorageFull, why));
+        static TURN: Mutex<()> = Mutex::new(());
+        let (_turn, path) = (TURN.lock(), home.log_file());
+        let open = || File::options().create(true).read(true).append(true).mode(0o600).open(&path);
+        let mut log = open()?;
+        let (mut length, mut last) = (log.metadata()?.len(), [b'\n']);
+        if length >= FILE_SIZE {
+            files(&path)
+                .windows(2)
+                .try_for_each(|pair| os::if_present(fs::rename(&pair[1], &pair[0])).map(drop))?;
+            (log, length) = (open()?, 0);
         }
         if let Some(offset) = length.checked_sub(1) {
             log.read_exact_at(&mut last, offset)?;
@@ -89,21 +103,34 @@ impl Entry {
 #[derive(Debug)]
 pub struct Log {
     path: PathBuf,
-    file: Option<BufReader<File>>,
+    /// The files that have been opened and not finished, the oldest first.
+    files: VecDeque<BufReader<File>>,
     line: Vec<u8>,
 }
 
 impl Log {
     pub(crate) fn new(home: &Home) -> Self {
-        Self { path: home.log_file(), file: None, line: Vec::new() }
+        Self { path: home.log_file(), files: VecDeque::new(), line: Vec::new() }
     }
 
-    fn read(&mut self) -> io::Result<Option<Entry>> {
-        let file = match &mut self.file {
-            Some(file) => file,
-            None if !self.path.try_exists()? => return Ok(None),
-            None => self.file.insert(BufReader::new(File::open(&self.path)?)),
-        };
+    /// Opens the files that are newer than any that is open.
+    fn open_newer(&mut self) -> io::Result<()> {
+        let known =
+            self.files.back().map(|file| file.get_ref().metadata()).transpose()?.map(|meta| meta.ino());
+        let mut newer = Vec::new();
+        for path in files(&self.path).iter().rev() {
+            let Some(file) = os::if_present(File::open(path))? else { continue };
+            if Some(file.metadata()?.ino()) == known {
+                break;
+            }
+            newer.push(BufReader::new(file));
+        }
+        self.files.extend(newer.into_iter().rev());
+        Ok(())
+    }
+
+    fn next_in_file(&mut self) -> io::Result<Option<Entry>> {
+        let Some(file) = self.files.front_mut() else { return Ok(None) };
         while file.read_until(b'\n', &mut self.line)? > 0 && self.line.ends_with(b"\n") {
             // A torn line is one that was never acted on.
             if let Ok(entry) = serde_json::from_slice(&std::mem::take(&mut self.line)) {
@@ -111,6 +138,20 @@ impl Log {
             }
         }
         Ok(None)
+    }
+
+    fn read(&mut self) -> io::Result<Option<Entry>> {
+        loop {
+            if let Some(entry) = self.next_in_file()? {
+                return Ok(Some(entry));
+            }
+            self.open_newer()?;
+            // A file may have grown just before it was set aside.
+            match self.next_in_file()? {
+                None if self.files.len() > 1 => (_, self.line) = (self.files.pop_front(), Vec::new()),
+                last => return Ok(last),
+            }
+        }
     }
 }
 

@@ -51,6 +51,9 @@ pub struct Origin {
     pub url: String,
     /// Its branch that the host was following, or its default one.
     pub base: Option<String>,
+    /// The repository that it is, with any alias of ssh's resolved.
+    #[serde(default)]
+    pub repository: Option<Repository>,
 }
 
 impl BoxName {
@@ -88,7 +91,7 @@ pub fn public_url(url: &str) -> String {
 }
 
 /// A repository on a forge.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Repository {
     /// The forge's host name, in lower case.
     pub host: String,

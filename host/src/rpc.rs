@@ -101,7 +101,7 @@ pub struct Surroundings {
 
 const AGENT_VARIABLE: &str = "SSH_AUTH_SOCK";
 
-const LOCATING_VARIABLES: [&str; 18] = [
+const LOCATING_VARIABLES: [&str; 19] = [
     "AWS_PROFILE",
     "CONTAINERS_CONF",
     "CONTAINERS_STORAGE_CONF",
@@ -114,6 +114,7 @@ const LOCATING_VARIABLES: [&str; 18] = [
     "GH_CONFIG_DIR",
     "GIT_CONFIG_GLOBAL",
     "GIT_CONFIG_NOSYSTEM",
+    "GNUPGHOME",
     "HOME",
     "KUBECONFIG",
     "PATH",

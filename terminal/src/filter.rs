@@ -19,12 +19,13 @@ const MAX_STRING: usize = 4 << 10;
 /// Input is parsed in pieces of this size, so that an endless sequence is noticed.
 const PIECE: usize = 16 << 10;
 
+/// Stands between a box and the user's terminal.
 #[derive(Default)]
 pub struct Filter {
     parser: Parser,
     /// Bytes that were parsed since anything was last passed on.
     unfinished: usize,
-    pub passed: Passed,
+    pub(crate) passed: Passed,
 }
 
 #[derive(Default)]
@@ -34,11 +35,17 @@ pub struct Passed {
     /// Combining characters, which pile up in a cell.
     pub combining: usize,
     last_was_combining: bool,
+    keeps_off_clipboard: bool,
 }
 
 impl Filter {
-    /// Replaces `passed.text` with what is let through of `bytes`.
-    pub fn pass(&mut self, bytes: &[u8]) {
+    /// For output that the user only watches, which may not set the clipboard.
+    pub fn for_watching() -> Self {
+        Self { passed: Passed { keeps_off_clipboard: true, ..Passed::default() }, ..Self::default() }
+    }
+
+    /// What is let through of `bytes`.
+    pub fn pass(&mut self, bytes: &[u8]) -> &str {
         self.passed.text.clear();
         for piece in bytes.chunks(PIECE) {
             let before = self.passed.text.len();
@@ -49,6 +56,13 @@ impl Filter {
                 (self.parser, self.unfinished) = (Parser::new(), 0);
             }
         }
+        &self.passed.text
+    }
+}
+
+impl std::fmt::Debug for Filter {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Filter").finish_non_exhaustive()
     }
 }
 
@@ -134,7 +148,7 @@ impl Perform for Passed {
 
     fn osc_dispatch(&mut self, params: &[&[u8]], ends_with_bell: bool) {
         let limit = match params {
-            [b"52", _, content] if !content.contains(&b'?') => MAX_SEQUENCE,
+            [b"52", _, content] if !content.contains(&b'?') && !self.keeps_off_clipboard => MAX_SEQUENCE,
             // Colours may be asked for. Changing any but the cursor's could make the host's text invisible.
             [b"10" | b"11" | b"17" | b"19", b"?"] | [b"4", _, b"?"] | [b"12", _] | [b"112", ..] => MAX_STRING,
             // After 9, a number selects one of ConEmu's commands, of which only progress is harmless.
@@ -156,11 +170,7 @@ mod tests {
 
     fn passed(input: &str) -> String {
         let mut filter = Filter::default();
-        let each = |byte| {
-            filter.pass(&[byte]);
-            filter.passed.text.clone()
-        };
-        input.bytes().map(each).collect()
+        input.bytes().map(|byte| filter.pass(&[byte]).to_owned()).collect()
     }
 
     #[test]

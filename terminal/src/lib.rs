@@ -9,4 +9,5 @@ mod modes;
 mod paint;
 mod screen;
 
+pub use self::filter::Filter;
 pub use self::screen::Screen;

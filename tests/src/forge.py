@@ -1,6 +1,8 @@
 """A stand-in for github.com and GitHub Enterprise: `git http-backend`, LFS, and enough of the API for gh.
 
-Usage: forge.py FOLDER TOKEN. Each request is added to FOLDER/requests as one line.
+Usage: forge.py FOLDER TOKEN [SCHEMA]. Each request is added to FOLDER/requests as one line.
+With GitHub's GraphQL schema, any query is checked against that and answered.
+FOLDER/answers.json may give the answers of REST paths, where a text is a place to redirect to.
 """
 
 import base64
@@ -19,7 +21,7 @@ from typing import Any
 
 Json = dict[str, Any]
 
-ROOT, TOKEN = sys.argv[1:]
+ROOT, TOKEN, *SCHEMA = sys.argv[1:]
 LFS_LOGIN = "RemoteAuth lfs-" + TOKEN[::-1]
 PROJECT = {"nameWithOwner": "team/app"}
 
@@ -43,6 +45,16 @@ def pull(number: int, head: str, server: str = "github.test") -> Json:
 
 
 PULLS = [pull(1, "somebody-else")]
+
+if SCHEMA:
+    from github_graphql import Server
+
+    GRAPHQL = Server(*SCHEMA)
+
+
+def given_answers() -> Json:
+    with open(f"{ROOT}/answers.json") as file:
+        return dict(json.load(file))
 
 
 def graphql(query: str, variables: Json, server: str) -> Json:
@@ -149,7 +161,9 @@ class Handler(BaseHTTPRequestHandler):
         known = login.endswith(TOKEN) or login == LFS_LOGIN
         with open(f"{ROOT}/requests", "a") as log:
             print(self.command, self.headers["Host"] + self.path, "user" if known else login or "nobody", file=log)
-        if known and re.search("/(info/refs|git-[a-z]+-pack)$", path):
+        if path.startswith("/team/old.git/"):
+            return self.reply(301, Location=self.path.replace("old", "app", 1))
+        if (known or path.startswith("/world/")) and re.search("/(info/refs|git-[a-z]+-pack)$", path):
             return self.git(path, query)
         body = b"".join(self.chunks())
         if path == "/echo" or path.endswith("/public"):
@@ -158,6 +172,8 @@ class Handler(BaseHTTPRequestHandler):
             with open(f"{ROOT}/minted", "ab") as minted:
                 minted.write(body and body + b"\n")
             return self.reply(201, {"token": "ghs_" + TOKEN} if body else {"id": 7})
+        if self.headers["Host"].startswith(("raw.", "gist.")):
+            return self.reply(200, f"{path} for {'the user' if known else 'anybody'}".encode())
         if not known:
             return self.reply(401, WWW_Authenticate='Basic realm="forge"')
         if path.endswith("/objects/batch"):
@@ -170,11 +186,23 @@ class Handler(BaseHTTPRequestHandler):
         if path.endswith("/locks/verify"):
             return self.reply(200, {"ours": [], "theirs": []})
         server = self.headers["Host"].removeprefix("api.")
-        if self.headers["Host"] == "api.github.com":
+        if self.headers["Host"].startswith("api."):
             path = "/api/graphql" if path == "/graphql" else "/api/v3" + path
         if path == "/api/graphql":
             asked = json.loads(body)
+            if SCHEMA:
+                return self.reply(200, GRAPHQL.answer(asked))
             return self.reply(200, {"data": graphql(asked["query"], asked.get("variables") or {}, server)})
+        if (given := given_answers().get(path.removeprefix("/api/v3"))) is not None:
+            if isinstance(given, str):
+                return self.reply(302, Location=given)
+            return self.reply(200, json.dumps(given).encode(), Content_Type="application/json")
+        if path.endswith("/missing"):
+            return self.reply(404, {"message": "Not Found"})
+        if run := re.fullmatch(r"/api/v3/repos/team/app/actions/runs/(\d+)", path):
+            branch = "boxlink/b" if run[1] == "7" else "main"
+            found = {"head_branch": branch, "head_repository": {"full_name": "team/app"}, "event": "push"}
+            return self.reply(200, found)
         if number := re.fullmatch(r"/api/v3/repos/team/app/pulls/(\d+)", path):
             head = {"ref": PULLS[int(number[1]) - 1]["headRefName"], "repo": {"full_name": "team/app"}}
             return self.reply(200, {"head": head, "base": {"ref": "main"}})

@@ -11,7 +11,8 @@ use crate::{Background, Host, Sshd, eventually};
 /// The user's token.
 pub const TOKEN: &str = "ghp_0123456789testtoken";
 
-const NAMES: &str = "github.test media.github.test github.com api.github.com gitea.test objects.test api.model.test other.test";
+const NAMES: &str = "github.test media.github.test github.com api.github.com raw.githubusercontent.com gist.githubusercontent.com \
+    www.github.com acme.ghe.com api.acme.ghe.com gitea.test objects.test api.model.test other.test";
 
 /// The names of the stand-in for the model APIs, which is on 127.0.0.2.
 const MODEL_NAMES: &str = "api.anthropic.com api.openai.com auth.openai.com chatgpt.com generativelanguage.googleapis.com gateway.test";
@@ -53,9 +54,15 @@ impl Deref for Forge {
 impl Forge {
     /// Starts it, and logs the host's gh in.
     pub fn start(host: Host) -> Self {
+        Self::serve(host, "/usr/bin/python3", "")
+    }
+
+    fn serve(host: Host, python: &str, schema: &str) -> Self {
         private_network(&host);
+        fs::write(host.path("forge/answers.json"), "{}").unwrap();
+        fs::write(host.path("forge/github_graphql.py"), include_str!("github_graphql.py")).unwrap();
         fs::write(host.path("forge/forge.py"), include_str!("forge.py")).unwrap();
-        let server = host.start(&format!("exec /usr/bin/python3 forge/forge.py $PWD/forge {TOKEN}"));
+        let server = host.start(&format!("exec {python} -B forge/forge.py $PWD/forge {TOKEN} {schema}"));
         host.ok(&format!(
             "for name in app lib; do
                 git init -q --bare forge/team/$name.git; git clone -q forge/team/$name.git $name 2>/dev/null
@@ -73,9 +80,25 @@ impl Forge {
 
     /// The same, with the project on github.com.
     pub fn as_github(host: Host) -> Self {
-        let forge = Self::start(host);
-        forge.ok("boxlink config unset github.hosts; sed -i s/github.test/github.com/ ~/.config/gh/hosts.yml p/.git/config");
-        forge
+        Self::start(host).moved_to("github.com")
+    }
+
+    /// The same, answering any GraphQL that GitHub's schema allows.
+    pub fn with_schema() -> Self {
+        let rig = crate::rig("github").display().to_string();
+        let schema = format!("{rig}/node_modules/@octokit/graphql-schema/schema.json");
+        Self::serve(Host::default(), &format!("{rig}/bin/python"), &schema).moved_to("github.com")
+    }
+
+    /// Puts the project and gh's login on a host that needs no setting.
+    pub fn moved_to(self, host: &str) -> Self {
+        self.ok(&format!("boxlink config unset github.hosts; sed -i s/github.test/{host}/ ~/.config/gh/hosts.yml p/.git/config"));
+        self
+    }
+
+    /// Sets what REST paths answer. A text is a place to redirect to.
+    pub fn answers(&self, by_path: &serde_json::Value) {
+        fs::write(self.path("forge/answers.json"), by_path.to_string()).unwrap();
     }
 
     /// The same, with a box `b` of the project that was made with these options.
@@ -90,7 +113,7 @@ impl Forge {
         let login = format!(r#"{{"header": {{"Authorization": "RemoteAuth lfs-{}"}}}}"#, reversed_token());
         let shell = format!(
             "cd {}; case $SSH_ORIGINAL_COMMAND in git-lfs-authenticate*) echo '{login}' ;; \
-             *) exec git-shell -c \"${{SSH_ORIGINAL_COMMAND/\\'\\//\\'}}\" ;; esac",
+             '') echo \"Hi $(cat account)! No shell here.\" >&2; exit 1 ;; *) exec git-shell -c \"${{SSH_ORIGINAL_COMMAND/\\'\\//\\'}}\" ;; esac",
             self.path("forge").display()
         );
         fs::write(self.path("forge/shell"), shell).unwrap();

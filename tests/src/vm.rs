@@ -22,6 +22,8 @@ impl Vm {
     pub const PORT: u32 = 1024;
 
     /// Boots a machine that has `programs` as well as busybox, with a clock that is years behind.
+    ///
+    /// Init gets two words that it does not know, as it does from some hypervisors.
     pub fn boot(host: &Host, programs: &[&str]) -> Self {
         let root = small_root(host, &[programs, &["boxlink-guest"]].concat());
         let folder = host.root().join("vm");
@@ -30,7 +32,7 @@ impl Vm {
         host.ok(&format!(
             "mkdir {at}; cd {root}; for name in {MODULES}; do cp $(find {rig}/root/lib/modules -name $name.ko) .; done
              printf '#!/bin/sh\\nfor name in {MODULES}; do insmod $name.ko; done; echo booted\\n' >init; chmod +x init
-             echo 'exec env -u PATH /usr/local/bin/boxlink-guest serve --listen vsock:{port}' >>init
+             echo 'exec env -u PATH /usr/local/bin/boxlink-guest unknown serve --listen vsock:{port} earlycon=x' >>init
              find . | cpio --quiet -oH newc >{at}/initrd"
         ));
         let device = host.start(&format!(

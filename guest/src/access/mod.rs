@@ -5,6 +5,7 @@ mod connect;
 mod doors;
 mod files;
 pub mod git_ssh;
+pub mod gpg;
 pub mod held;
 pub mod mcp;
 pub mod network;

@@ -3,12 +3,15 @@
 //! The server is a child, because orphans land here: each of the two can then wait for any of its
 //! children without taking a status that the other wants.
 
+mod guard;
 mod machine;
 mod main_command;
+mod seccomp;
 mod shutdown;
 
 use std::io;
 use std::os::fd::RawFd;
+use std::time::Instant;
 
 use boxlink_protocol::message::exec::Exit;
 use boxlink_protocol::os::reason;
@@ -16,8 +19,10 @@ use boxlink_protocol::status::{FAILED, of_failed_start};
 use nix::libc;
 use nix::sys::prctl;
 use nix::sys::signal::{SigSet, Signal};
+use nix::sys::time::TimeSpec;
 use nix::unistd::{ForkResult, Pid, fork, getpid};
 
+use self::guard::Guard;
 pub use self::machine::Machine;
 use crate::Serve;
 use crate::access::Access;
@@ -67,6 +72,7 @@ pub fn run(options: &Serve) -> u8 {
 
 fn listen(options: &Serve, parent: Pid, machine: Option<Machine>) -> Result<u8, Error> {
     machine.inspect(|machine| machine.boot());
+    options.seccomp.as_deref().map(seccomp::load).transpose()?;
     take_signals_synchronously()?;
     keep_descriptors_from_children();
     // Commands may run as this same user, and must not be able to read the link out of us.
@@ -92,22 +98,31 @@ fn supervise(
     let access = Access::prepare(&folder).map_err(Error::Folder)?;
     let mut environment = Environment::of_guest(&folder, machine.is_some());
     access.announce(&folder, &mut environment);
+    let guard = options.guard.then(|| Guard::start(folder.path())).transpose()?;
     // SAFETY: no thread has been started, so the child may do anything.
     let ForkResult::Parent { child: server } = (unsafe { fork() })? else {
         return Ok(server::run(server::Setup { parent, machine, listener, access, folder, environment })
             .map(|()| 0)?);
     };
     drop((listener, access));
-    let outcome = main_command::start(&options.command, &environment).and_then(|main| wait(server, main));
+    let outcome =
+        main_command::start(&options.command, &environment).and_then(|main| wait(server, main, guard));
     shutdown::end_everything();
     outcome
 }
 
 /// Waits for a reason to shut down, and returns the status to exit with.
-fn wait(server: Pid, main: Option<Pid>) -> Result<u8, Error> {
+fn wait(server: Pid, main: Option<Pid>, mut guard: Option<Guard>) -> Result<u8, Error> {
+    let mut next_look = Instant::now();
     loop {
-        // SAFETY: the set is initialised, and the kernel accepts a null pointer for the details.
-        let number = unsafe { libc::sigwaitinfo(SigSet::all().as_ref(), std::ptr::null_mut()) };
+        if let Some(guard) = guard.as_mut().filter(|_| Instant::now() >= next_look) {
+            next_look = Instant::now() + guard.look(server);
+        }
+        let patience =
+            guard.as_ref().map(|_| TimeSpec::from(next_look.saturating_duration_since(Instant::now())));
+        let patience = patience.as_ref().map_or(std::ptr::null(), |patience| patience.as_ref());
+        // SAFETY: the set is initialised, and the kernel accepts null pointers for the details and the time.
+        let number = unsafe { libc::sigtimedwait(SigSet::all().as_ref(), std::ptr::null_mut(), patience) };
         match (Signal::try_from(number), main) {
             (Ok(Signal::SIGCHLD), _) => {
                 // Signals merge, so one may stand for many children.

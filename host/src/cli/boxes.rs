@@ -61,7 +61,7 @@ pub fn check_agent(client: &Client, scope: Option<&Sandbox>, access: Option<Agen
         };
         if !client.settings(scope)?.iter().any(named) {
             output::remark(
-                "SSH_AUTH_SOCK is not set, so there are no keys to use; set ssh.agent_socket, or grant again",
+                "SSH_AUTH_SOCK is not set, so there are no SSH keys to use; set ssh.agent_socket, or grant again",
             );
         }
     }

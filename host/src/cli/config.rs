@@ -1,7 +1,7 @@
 //! `config`.
 
 use boxlink::Client;
-use boxlink::settings::{AgentAccess, Key, Source};
+use boxlink::settings::{AgentAccess, Key, SettingsFile, Source};
 use clap::{Args, Subcommand, ValueEnum};
 
 use super::Status;
@@ -48,7 +48,7 @@ enum Action {
 
 impl Config {
     pub fn run(self, client: &Client) -> Status {
-        let sandbox = self.scope.map(|name| client.sandbox(&name));
+        let sandbox = self.scope.as_ref().map(|name| client.sandbox(name));
         let scope = sandbox.as_ref();
         match self.action {
             Action::Get { key, format } => {
@@ -59,6 +59,11 @@ impl Config {
             }
             Action::Set { key, value } => {
                 client.set(scope, &key, &value)?;
+                let name = self.scope.and_then(|name| name.parse().ok());
+                let unused = SettingsFile::load(client.home()).unwrap_or_default().unused(name.as_ref());
+                for (name, why) in unused.iter().filter(|(name, _)| name.eq_ignore_ascii_case(&key)) {
+                    output::remark(format_args!("{name} has no effect yet: {why}"));
+                }
                 let granted = AgentAccess::from_str(value.concat().trim(), true).ok();
                 super::boxes::check_agent(
                     client,

@@ -238,7 +238,8 @@ impl Git<'_> {
     /// Runs `gh pr OPERATION` on the pull request of the box's branch. `create` pushes first.
     pub fn pull_request(&self, operation: &str, arguments: &[String]) -> Result<Exit> {
         let (origin, branch) = (self.origin()?, self.checkout.branch.as_str());
-        let repository = Repository::of_url(&origin.url)
+        let repository = (origin.repository.clone())
+            .or_else(|| Repository::of_url(&origin.url))
             .ok_or_else(|| Error::failed(format_args!("{} is not on a forge", origin.url)))?;
         let mut words = vec!["pr".into(), operation.into(), format!("--repo={repository}")];
         match operation {

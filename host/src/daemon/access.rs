@@ -3,35 +3,80 @@
 use boxlink::agents::providers::LentKey;
 use boxlink::approvals::{Access, Grant};
 use boxlink::rpc::Surroundings;
-use boxlink::settings::{AgentAccess, Credentials, GithubAccess, KeySource, Settings};
+use boxlink::settings::{AgentAccess, Credentials, GithubAccess, Key, KeySource, Settings};
 use boxlink::{Error, ErrorKind, Exposure, Repository, Result};
 use boxlink_protocol::os::OsBytes;
 
 use super::boxes::{Managed, Registry};
-use super::credentials::{self, Cache, Secret, Source};
+use super::credentials::{self, Account, Cache, Secret, Source};
+use super::git_ssh::SshLogin;
 use super::policy::Standing;
-use super::policy::forges::{Flavour, Forge};
+use super::policy::forges::{Flavour, Forge, is_tenant};
 use super::proxy::{announce_use, placeholder};
+use super::workspace::remotes::Role;
 use super::{Context, agent};
 
 impl Managed {
-    pub fn standing(&self, settings: &Settings) -> Standing {
-        let (branch, record) = (self.own_branch(), self.record());
-        let origin = record.origin.as_deref().and_then(Repository::of_url);
-        let project = if settings.repositories.is_empty() {
-            origin.into_iter().collect()
+    /// Where the project was published when the box was made.
+    pub fn origin(&self) -> Option<Repository> {
+        self.record().origin.as_deref().and_then(Repository::of_url)
+    }
+
+    /// The repositories that a token which is made for the box is for.
+    pub fn home_repositories(&self, settings: &Settings) -> Vec<Repository> {
+        if settings.repositories.is_empty() {
+            self.origin().into_iter().collect()
         } else {
             settings.repositories.clone()
+        }
+    }
+
+    /// NAME.ghe.com is GitHub's own, so a project that is there needs no setting from the user.
+    pub fn add_tenant(&self) -> Result<()> {
+        let Some(Repository { host, .. }) = self.origin().filter(|origin| is_tenant(&origin.host)) else {
+            return Ok(());
         };
+        self.context.config.edit(|file| {
+            let key = Key::find("github.hosts")?;
+            let (hosts, _) = file.lookup(Some(&self.name), &key);
+            if hosts.contains(&host) {
+                Ok(false)
+            } else {
+                file.set(Some(&self.name), &key, &[hosts, vec![host]].concat())
+            }
+        })
+    }
+
+    pub fn standing(&self, settings: &Settings) -> Standing {
+        let (branch, mut project, record) =
+            (self.own_branch(), self.home_repositories(settings), self.record());
+        let with = |role| record.remotes.with(role).cloned();
+        project.extend(with(Role::Push).filter(|_| settings.repositories.is_empty()));
         let own = [branch.clone(), format!("{branch}.*")].into_iter().chain(settings.push_refs.clone());
         let checkout = record.workspace.as_ref().map(|workspace| &workspace.checkout);
-        Standing {
+        let mut standing = Standing {
             project,
+            upstream: with(Role::Other).collect(),
+            readable: [Role::Origin, Role::Push, Role::Submodule].into_iter().flat_map(with).collect(),
             chosen: checkout.filter(|checkout| checkout.may_advance).map(|checkout| checkout.branch.clone()),
             own_refs: own
                 .map(|name| if name.starts_with("refs/") { name } else { format!("refs/heads/{name}") })
                 .collect(),
-        }
+        };
+        self.repositories.widen(&mut standing);
+        standing
+    }
+
+    fn account(&self, settings: &Settings, forge: &Forge) -> Account {
+        let is_home = self.origin().is_some_and(|origin| origin.host == forge.web.name);
+        let named = self.record().remotes.account.clone().filter(|_| is_home);
+        let by_key = || SshLogin::to(self, settings, forge, None).filter(|login| login.is_chosen);
+        named.map(Account::Named).or_else(|| Some(Account::OfSsh(by_key()?.argv()))).unwrap_or_default()
+    }
+
+    fn forge_source(&self, settings: &Settings, forge: &Forge) -> Result<Source> {
+        let account = self.account(settings, forge);
+        Source::for_forge(settings, forge, Some(self.id()), &self.home_repositories(settings), account)
     }
 
     pub fn grants(&self) -> Vec<Grant> {
@@ -50,8 +95,8 @@ impl Managed {
     }
 
     pub async fn forge_token(&self, settings: &Settings, forge: &Forge) -> Result<Secret> {
-        let source = Source::for_forge(settings, forge, Some(self.id()), &self.standing(settings).project)
-            .map_err(|error| Error::new(ErrorKind::Denied, error))?;
+        let source =
+            self.forge_source(settings, forge).map_err(|error| Error::new(ErrorKind::Denied, error))?;
         let surroundings = self.record().surroundings.clone();
         let secret = self.secret(&source, &surroundings, &forge.web.to_string()).await?;
         announce_use(self, &format!("token for {}", forge.web));
@@ -75,8 +120,7 @@ impl Managed {
             github.into_iter().flatten().chain(enterprise).map(|variable| (variable, placeholder::FORGE));
         let all = forges.chain(settings.keys.keys().map(|variable| (variable.as_str(), variable.as_str())));
         // gh ignores a remote on any other host than github.com, unless it is told of that host.
-        let origin =
-            self.record().origin.as_deref().and_then(Repository::of_url).filter(|_| enterprise.is_some());
+        let origin = self.origin().filter(|_| enterprise.is_some());
         let host = origin.and_then(|origin| {
             settings.github_hosts.iter().find(|host| host.name == origin.host).map(ToString::to_string)
         });
@@ -93,7 +137,7 @@ pub async fn check(registry: &Registry, scope: Option<&Managed>, caller: &Surrou
     let (owner, empty) = (scope.map(Managed::id), Cache::default());
     let fresh = scope.map_or(&empty, |sandbox| &sandbox.proxy.credentials);
     fresh.clear();
-    let project = scope.map_or(settings.repositories.clone(), |sandbox| sandbox.standing(&settings).project);
+    let project = scope.map_or(settings.repositories.clone(), |sandbox| sandbox.home_repositories(&settings));
     let surroundings = scope.map_or(caller.clone(), |sandbox| sandbox.record().surroundings.clone());
     let mut access = Access {
         github: settings.github_access,
@@ -113,28 +157,16 @@ pub async fn check(registry: &Registry, scope: Option<&Managed>, caller: &Surrou
             continue;
         }
         let account = async {
+            let source = match scope {
+                Some(sandbox) => sandbox.forge_source(&settings, forge)?,
+                None => Source::for_forge(&settings, forge, None, &project, Account::Active)?,
+            };
+            let secret = fresh.get(&source, &surroundings, &context.upstream).await?;
             if is_app {
-                let minted = fresh
-                    .get(
-                        &Source::for_forge(&settings, forge, owner, &project)?,
-                        &surroundings,
-                        &context.upstream,
-                    )
-                    .await;
-                return minted.map(|_| "the App minted a token for the project".into());
+                Ok("the App minted a token for the project".into())
+            } else {
+                account(context, forge, &secret).await
             }
-            account(
-                context,
-                forge,
-                &fresh
-                    .get(
-                        &Source::for_forge(&settings, forge, owner, &project)?,
-                        &surroundings,
-                        &context.upstream,
-                    )
-                    .await?,
-            )
-            .await
         };
         access.forges.push((forge.web.to_string(), account.await.map_err(|error| error.to_string())));
     }

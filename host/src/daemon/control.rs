@@ -8,7 +8,7 @@ use boxlink_protocol::session::{Receiver, Sender, Stream};
 use super::approvals::Caller;
 use super::boxes::Managed;
 use super::workspace::{branches, landing};
-use super::{briefing, browser, git_ssh, host_access, mcp, proxy};
+use super::{briefing, browser, git_ssh, gpg, host_access, mcp, proxy};
 
 pub async fn serve(sandbox: &Managed, stream: &Stream, caller: Caller) {
     let serve = async {
@@ -38,6 +38,7 @@ pub async fn serve(sandbox: &Managed, stream: &Stream, caller: Caller) {
             Ok(Call::Mcp { server }) => mcp::serve(sandbox, &server, from, &mut to).await,
             Ok(Call::Open { url }) => print(browser::offer(sandbox, url).await, &mut to).await,
             Ok(Call::CheckUrls { text }) => proxy::check_urls(sandbox, &text).await.map(|()| 0),
+            Ok(Call::SignWithGpg) => gpg::sign(sandbox, from, &mut to).await,
             Err(_) => Err(Error::failed("the host does not know this call")),
         };
         if let Err(error) = &outcome {

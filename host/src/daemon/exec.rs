@@ -14,7 +14,7 @@ use tokio::io::AsyncReadExt;
 
 use super::boxes::Managed;
 use super::peer::{FromClient, Peer, ToClient};
-use super::port::{self, Broken};
+use super::port::{self, Broken, Viewer};
 
 /// What the client losing its reader means.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -85,12 +85,14 @@ async fn relay(
     peer: &mut Peer,
 ) -> Result<()> {
     let (stdout, stderr, stdin) = (peer.descriptor()?, peer.descriptor()?, peer.descriptors.next());
+    let is_typed_into = stdin.is_some() && !matches!(request, HostRequest::Exec(Exec { terminal: None, .. }));
+    let viewer = if is_typed_into { Viewer::Typing } else { Viewer::Watching };
     let session = sandbox.session().await?;
     let (stream, mut control) = session.open(&request).await?;
     let stream = CloseOnDrop(stream);
     let results = async {
-        let stdout = deliver(stream.receiver(Lane::Data), stdout, on_broken_pipe);
-        let stderr = deliver(stream.receiver(Lane::Error), stderr, on_broken_pipe);
+        let stdout = deliver(stream.receiver(Lane::Data), stdout, viewer, on_broken_pipe);
+        let stderr = deliver(stream.receiver(Lane::Error), stderr, viewer, on_broken_pipe);
         match tokio::try_join!(stdout, stderr, last_event(&mut control.receiver, &mut peer.to)) {
             // A failure to start cuts both lanes, and is the thing to report.
             Ok((stdout, stderr, event)) => event.and_then(|event| Ok(stdout.and(stderr).map(|()| event)?)),
@@ -120,9 +122,10 @@ type Early = Result<Event>;
 async fn deliver(
     lane: Receiver,
     fd: OwnedFd,
+    viewer: Viewer,
     on_broken_pipe: OnBrokenPipe,
 ) -> std::result::Result<std::result::Result<(), session::Error>, Early> {
-    match port::drain(lane, fd).await {
+    match port::drain(lane, fd, viewer).await {
         Ok(()) => Ok(Ok(())),
         Err(Broken::Lane(error)) => Ok(Err(error)),
         Err(Broken::Descriptor(error)) => match (error.kind(), on_broken_pipe) {

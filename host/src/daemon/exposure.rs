@@ -29,7 +29,7 @@ const LEASE_LIFE: Duration = Duration::from_secs(3600);
 pub struct Leases(tokio::sync::Mutex<Vec<(SystemTime, Secret)>>);
 
 fn forge_of(sandbox: &Managed, settings: &Settings) -> Result<Forge> {
-    let first = sandbox.standing(settings).project.into_iter().next();
+    let first = sandbox.home_repositories(settings).into_iter().next();
     first.and_then(|repository| Forge::named(settings, &repository.host)).ok_or_else(|| {
         Error::failed(format_args!(
             "the project of {} is on no forge that boxlink knows; set github.repos",
@@ -83,7 +83,7 @@ async fn lease(sandbox: &Managed, settings: &Settings, forge: &Forge) -> Result<
         return Ok(fresh.clone());
     }
     let app =
-        App::for_project(settings, forge, &sandbox.standing(settings).project).map_err(Error::failed)?;
+        App::for_project(settings, forge, &sandbox.home_repositories(settings)).map_err(Error::failed)?;
     let minted = app
         .mint(&sandbox.context.upstream, Some(json!({ "contents": "write", "pull_requests": "write" })))
         .await;

@@ -80,6 +80,19 @@ pub fn for_a_while(sandbox: &Arc<Managed>, port: u16) -> Result<()> {
 
 /// A stopped box is not started for this: nothing in it would be listening.
 async fn carry_in(sandbox: Arc<Managed>, port: u16, socket: tokio::net::TcpStream) {
+    #[cfg(target_os = "linux")]
+    match super::socket_owner::of_peer(&socket) {
+        Ok(Some(user)) if user.is_root() || user == nix::unistd::geteuid() => {}
+        Ok(Some(user)) => {
+            sandbox.note_refusal(
+                "forward",
+                "always",
+                format_args!("user {user} of the host connected to port {port}"),
+            );
+            return tcp::reset(socket);
+        }
+        _ => return tcp::reset(socket),
+    }
     match async { sandbox.link.session().await.ok()?.open(&HostRequest::Connect(port)).await.ok() }.await {
         Some((stream, _control)) => tcp::relay(socket, &stream).await,
         None => tcp::reset(socket),

@@ -17,6 +17,7 @@ mod exposure;
 mod forward;
 mod git_ssh;
 mod github_app;
+mod gpg;
 mod health;
 mod host_access;
 mod known_hosts;
@@ -27,7 +28,10 @@ mod policy;
 mod port;
 mod proxy;
 mod push;
+mod repositories;
 mod share;
+#[cfg(target_os = "linux")]
+mod socket_owner;
 mod startup;
 mod stored;
 mod sync;

@@ -54,6 +54,11 @@ impl Peer {
                     descriptors.extend(rights);
                 }
             }
+            // macOS cannot set the flag as it receives them.
+            #[cfg(not(target_os = "linux"))]
+            descriptors
+                .iter()
+                .try_for_each(|fd| rustix::io::fcntl_setfd(fd, rustix::io::FdFlags::CLOEXEC))?;
             Ok((message.bytes, descriptors, message.flags.contains(ReturnFlags::CTRUNC)))
         };
         let (count, descriptors, lost_descriptors) = socket.async_io(Interest::READABLE, receive).await?;

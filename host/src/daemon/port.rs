@@ -8,6 +8,8 @@ use std::os::fd::{AsFd, OwnedFd};
 
 use boxlink_protocol::descriptor::{BulkDetector, ChunkReader, Sink, Source, is_nonblocking};
 use boxlink_protocol::session::{self, Receiver, Sender};
+use boxlink_terminal::Filter;
+use bytes::Bytes;
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::stat::{SFlag, fstat};
@@ -39,15 +41,29 @@ fn can_be_polled(fd: &OwnedFd) -> io::Result<bool> {
         && (matches!(kind, SFlag::S_IFIFO | SFlag::S_IFSOCK) || io::IsTerminal::is_terminal(fd)))
 }
 
-/// Writes all of a lane to `fd`.
-pub async fn drain(mut lane: Receiver, fd: OwnedFd) -> Result<(), Broken> {
+/// Whether the user types into the command whose output this is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Viewer {
+    Typing,
+    Watching,
+}
+
+/// Writes all of a lane to `fd`. A terminal gets only the escape sequences that are safe from a box.
+pub async fn drain(mut lane: Receiver, fd: OwnedFd, viewer: Viewer) -> Result<(), Broken> {
     // Many commands leave a stream empty, and then need neither a thread nor a registration.
     let Some(first) = lane.receive().await? else { return Ok(()) };
     let mut next = Some(first);
+    let for_viewer =
+        || Box::new(if viewer == Viewer::Typing { Filter::default() } else { Filter::for_watching() });
+    let mut filter = io::IsTerminal::is_terminal(&fd).then(for_viewer);
+    let mut shown = move |bytes: Bytes| match &mut filter {
+        Some(filter) => Bytes::copy_from_slice(filter.pass(&bytes).as_bytes()),
+        None => bytes,
+    };
     if can_be_polled(&fd)? {
         let mut sink = Sink::new(fd)?;
         while let Some(bytes) = next {
-            sink.write(bytes).await?;
+            sink.write(shown(bytes)).await?;
             next = lane.receive().await?;
         }
         return Ok(());
@@ -56,7 +72,7 @@ pub async fn drain(mut lane: Receiver, fd: OwnedFd) -> Result<(), Broken> {
         let (mut file, mut bulk) = (File::from(fd), BulkDetector::default());
         while let Some(bytes) = next {
             bulk.note(file.as_fd(), bytes.len());
-            file.write_all(&bytes)?;
+            file.write_all(&shown(bytes))?;
             next = Handle::current().block_on(lane.receive())?;
         }
         Ok(())

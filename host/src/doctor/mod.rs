@@ -95,6 +95,23 @@ impl Client {
         let mut checks = vec![Check::new("settings", found.map_err(mistake))];
 
         let file = file.unwrap_or_default();
+        for scope in [None].into_iter().chain(file.boxes().into_iter().map(Some)) {
+            let (option, is_gone) =
+                scope.map(|name| (format!("--box {name} "), !names.contains(name))).unwrap_or_default();
+            let unused = file.unused(scope).into_iter().map(|(key, why)| {
+                Fault::warning(
+                    format_args!("{key} has no effect: {why}"),
+                    format_args!("change that, or run `boxlink config {option}unset {key}`"),
+                )
+            });
+            let gone = scope.filter(|_| is_gone).map(|name| {
+                Fault::warning(
+                    format_args!("there is no box {name}, which has settings"),
+                    "make the box, or edit the file",
+                )
+            });
+            checks.extend(gone.into_iter().chain(unused).map(|fault| Check::new("settings", Err(fault))));
+        }
         let settings = file.resolve(None);
         let scopes: Vec<_> = names.iter().map(Some).chain([None]).map(|scope| file.resolve(scope)).collect();
         if cfg!(target_os = "linux") {

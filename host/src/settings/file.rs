@@ -168,6 +168,11 @@ impl SettingsFile {
         set.map_or_else(|| (key.default(), Source::Default), |(value, source)| (value.clone(), source))
     }
 
+    /// The boxes that have settings of their own.
+    pub fn boxes(&self) -> BTreeSet<&BoxName> {
+        self.values.keys().filter_map(|(owner, _)| owner.as_ref()).collect()
+    }
+
     /// The fixed keys, and those of the API keys that are set for a box.
     fn keys(&self, scope: Option<&BoxName>) -> impl Iterator<Item = Key> {
         let applies = self.values.keys().filter(|(owner, name)| {
@@ -210,6 +215,11 @@ impl SettingsFile {
     /// Sets a key where it already stands, or else in its own table, and says whether that changed anything.
     pub fn set(&mut self, scope: Option<&BoxName>, key: &Key, items: &[String]) -> Result<bool> {
         key.store(&mut Settings::default(), items)?;
+        let (old, _) = self.lookup(scope, key);
+        let added = items.iter().filter(|item| key.name == "net.allow" && !old.contains(item));
+        if let Some(why) = added.into_iter().find_map(|rule| super::network::meant_preset(rule)) {
+            return Err(Error::usage(why));
+        }
         let fresh = scope.into_iter().flat_map(|name| [BOXES, name.as_str()]).chain(key.name.split('.'));
         let names =
             self.places(scope, Some(&key.name)).pop().unwrap_or_else(|| fresh.map(Into::into).collect());

@@ -6,6 +6,7 @@ mod keys;
 mod layout;
 mod network;
 mod table;
+mod unused;
 mod values;
 
 use std::path::PathBuf;
@@ -19,16 +20,21 @@ pub use self::credentials::{ApiKey, Asking, Credentials, KeySource};
 pub use self::file::SettingsFile;
 pub use self::keys::Key;
 pub use self::network::{Endpoint, NetRule};
-pub use self::values::{AgentAccess, GithubAccess, HostAccess, KeyFingerprint, SshHost, parse_duration};
+pub use self::values::{
+    AgentAccess, GithubAccess, GithubReach, HostAccess, KeyFingerprint, SshHost, parse_duration,
+};
 
 /// Every setting, as it applies to one box.
 #[doc(hidden)]
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Settings {
     pub github_access: GithubAccess,
+    pub github_reach: GithubReach,
+    pub github_user: Option<String>,
     pub ssh_agent: AgentAccess,
     pub ssh_agent_socket: Option<PathBuf>,
-    pub ssh_keys: Vec<KeyFingerprint>,
+    /// `None` is every key.
+    pub ssh_keys: Option<Vec<KeyFingerprint>>,
     pub ssh_hosts: Vec<SshHost>,
     pub ssh_known_hosts: Vec<PathBuf>,
     pub gh_url: Option<String>,

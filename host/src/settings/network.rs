@@ -25,6 +25,22 @@ const PRESETS: &[(&str, &[&str])] = &[
     ("ubuntu", &["archive.ubuntu.com", "*.archive.ubuntu.com", "ports.ubuntu.com", "security.ubuntu.com"]),
 ];
 
+/// What to say of a rule that is more likely a misspelt preset than a host with no domain.
+pub(super) fn meant_preset(rule: &str) -> Option<String> {
+    let word = rule.trim().to_lowercase();
+    let is_bare = word.bytes().all(|byte| byte.is_ascii_alphanumeric())
+        && PRESETS.iter().all(|(name, _)| *name != word);
+    let is_near = |name: &&str| {
+        strsim::damerau_levenshtein(name, &word) <= (name.len() / 2).min(2) - usize::from(name.len() == 2)
+    };
+    let by_tool =
+        [("pip", "pypi"), ("cargo", "crates"), ("yarn", "npm")].into_iter().find(|(tool, _)| *tool == word);
+    let meant = by_tool.map(|(_, name)| name).or_else(|| PRESETS.iter().map(|(name, _)| *name).find(is_near));
+    meant
+        .filter(|_| is_bare)
+        .map(|name| format!("{word} is no preset; did you mean {name}? For a host, write {word}:443"))
+}
+
 const HTTP: u16 = 80;
 const HTTPS: u16 = 443;
 

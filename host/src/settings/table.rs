@@ -127,10 +127,25 @@ pub const ROWS: &[Row] = &[
         store: Store::List(|all, items| each(items, named_server).map(|value| all.github_hosts = value)),
     },
     Row {
+        name: "github.read",
+        help: "which private repositories a box reads without asking: project or all",
+        default: &["project"],
+        store: Store::One(|all, text| choice(text).map(|value| all.github_reach = value)),
+    },
+    Row {
         name: "github.repos",
-        help: "the project's repositories; by default its origin",
+        help: "the repositories that a box works in; by default the project's origin and remote.pushDefault",
         default: &[],
         store: Store::List(|all, items| each(items, repository).map(|value| all.repositories = value)),
+    },
+    Row {
+        name: "github.user",
+        help: "which of gh's accounts to use; by default the one that the project's origin logs in as",
+        default: &[],
+        store: Store::One(|all, text| {
+            all.github_user = Some(text.into());
+            Ok(())
+        }),
     },
     Row {
         name: "guest.dir",
@@ -226,9 +241,12 @@ pub const ROWS: &[Row] = &[
     },
     Row {
         name: "ssh.keys",
-        help: "the only keys that a box may see and use, by fingerprint; empty means all",
-        default: &[],
-        store: Store::List(|all, items| each(items, str::parse).map(|value| all.ssh_keys = value)),
+        help: "the only keys that a box may see and use, by fingerprint; * is all of them",
+        default: &["*"],
+        store: Store::List(|all, items| {
+            let listed: Vec<_> = items.iter().filter(|item| *item != "*").cloned().collect();
+            each(&listed, str::parse).map(|keys| all.ssh_keys = (items != ["*"]).then_some(keys))
+        }),
     },
     Row {
         name: "ssh.known_hosts",

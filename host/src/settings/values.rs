@@ -25,6 +25,17 @@ pub enum GithubAccess {
     Push,
 }
 
+/// Which repositories a box may read without asking.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum GithubReach {
+    /// The project's, and public ones
+    #[default]
+    Project,
+    /// All that you can
+    All,
+}
+
 /// What a box may use the user's ssh-agent for.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ValueEnum)]
 #[serde(rename_all = "lowercase")]
@@ -62,6 +73,12 @@ pub fn project_access(text: &str) -> Result<(PathBuf, HostAccess), String> {
 }
 
 impl fmt::Display for GithubAccess {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl fmt::Display for GithubReach {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)
     }

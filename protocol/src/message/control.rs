@@ -33,6 +33,8 @@ pub enum Call {
     /// Fail with the reason if a server that this text has a URL of is not allowed.
     #[allow(missing_docs)]
     CheckUrls { text: String },
+    /// Sign a commit or a tag with the user's OpenPGP key. The object follows the call, raw.
+    SignWithGpg,
 }
 
 /// What a caller is told of a host command that was cut short.

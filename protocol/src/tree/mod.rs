@@ -3,6 +3,7 @@
 //! A tree travels as one stream of [`record`]s with no replies, so a file costs no round trip.
 //! Everything here blocks, and belongs on one of tokio's blocking threads.
 
+mod disarm;
 mod placement;
 mod reader;
 mod receive;
@@ -18,7 +19,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::reader::{Item, Piece, Reader};
 pub use self::receive::{Origin, receive};
-pub use self::room::is_nearly_full;
+pub use self::room::{Space, Supply, is_nearly_full};
 pub use self::roots::Wanted;
 pub use self::send::{send, send_listed};
 use crate::codec::Message;

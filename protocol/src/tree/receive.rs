@@ -12,6 +12,7 @@ use nix::libc::mode_t;
 use nix::sys::stat::{Mode, UtimensatFlags, fchmod, fstat, fstatat, futimens, mkdirat, utimensat};
 use nix::unistd::{fchown, fchownat, linkat, symlinkat};
 
+use super::disarm::{self, Watched};
 use super::placement::{Placement, Shape};
 use super::record::Meta;
 use super::{Destination, Error, Item, MAX_REMEMBERED, Piece, Problem, Reader, Report, refusal};
@@ -78,6 +79,16 @@ pub fn receive(mut reader: Reader, destination: &Destination, origin: Origin) ->
         other => other?,
     }
     Ok(disk.report)
+}
+
+impl Item {
+    fn name_mut(&mut self) -> Option<&mut OsBytes> {
+        match self {
+            Self::Enter { name, .. } => name.as_mut(),
+            Self::File { name, .. } | Self::Symlink { name, .. } | Self::HardLink { name, .. } => Some(name),
+            Self::Leave | Self::Problem(_) => None,
+        }
+    }
 }
 
 /// Which of the sender's metadata is applied.
@@ -178,7 +189,7 @@ impl Disk {
     fn write_all(&mut self, first: Item, reader: &mut Reader) -> Result<(), Error> {
         let mut next = Some(first);
         while let Some(item) = next {
-            if let Some((place, error)) = self.write(item, reader)? {
+            if let Some((place, error)) = self.write_disarmed(item, reader)? {
                 let hopeless = matches!(
                     error.raw_os_error().map(Errno::from_raw),
                     Some(Errno::ENOSPC | Errno::EDQUOT | Errno::EROFS)
@@ -194,6 +205,35 @@ impl Disk {
     }
 
     /// Returns what failed, if it concerns only this item.
+    fn write_disarmed(
+        &mut self,
+        mut item: Item,
+        reader: &mut Reader,
+    ) -> Result<Option<(Place, io::Error)>, Error> {
+        // The destination itself is exempt, since the user named it.
+        let is_judged = self.rules.origin == Origin::Box
+            && self.placement.rename.is_none()
+            && self.guarded(&item).is_none();
+        let (is_folder, is_link) = (matches!(item, Item::Enter { .. }), matches!(item, Item::Symlink { .. }));
+        let (Some(name), Some(folder)) = (item.name_mut().filter(|_| is_judged), self.folder()) else {
+            return self.write(item, reader);
+        };
+        let watched = Watched::before(folder, name).map(|watched| (watched, folder.try_clone_to_owned()));
+        if watched.is_none() && !is_link {
+            return self.write(item, reader);
+        }
+        let (place, depth) = (self.place(name.clone()), self.levels.len());
+        if is_link && disarm::is_on_way_to_submodules(&Place::names(Some(&place))) {
+            return Ok(Some((place, refusal("a link here could lead git out of the copy"))));
+        }
+        let failure = self.write(item, reader)?;
+        let Some((watched, folder)) = watched else { return Ok(failure) };
+        let disarmed = folder.and_then(|folder| watched.after(folder.as_fd(), &place.name, is_folder, depth));
+        disarmed
+            .map_err(|error| Error::Refused(format!("a repository that cannot be made safe: {error}")))?;
+        Ok(failure)
+    }
+
     fn write(&mut self, item: Item, reader: &mut Reader) -> Result<Option<(Place, io::Error)>, Error> {
         if let Some(name) = self.guarded(&item) {
             let place = self.place(name.clone());

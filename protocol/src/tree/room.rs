@@ -58,13 +58,56 @@ impl<R: Read> Read for Metered<'_, R> {
     }
 }
 
+/// How much of something a disk has free, and how much of that is to stay so.
+#[derive(Debug, Clone, Copy)]
+#[allow(missing_docs)]
+pub struct Supply {
+    pub free: u64,
+    pub reserve: u64,
+}
+
+impl Supply {
+    /// What may still be used.
+    pub fn above_reserve(self) -> u64 {
+        self.free.saturating_sub(self.reserve)
+    }
+}
+
+/// What is left on a disk.
+#[derive(Debug, Clone, Copy)]
+#[allow(missing_docs)]
+pub struct Space {
+    pub bytes: Supply,
+    pub files: Supply,
+}
+
+impl Space {
+    /// That of a file's disk.
+    #[allow(clippy::useless_conversion, reason = "the counts are narrower on macOS")]
+    pub fn of(on_disk: impl AsFd) -> io::Result<Self> {
+        let disk = fstatvfs(on_disk)?;
+        let supply = |free: u64, all: u64, unit: u64, most: u64| Supply {
+            free: free.saturating_mul(unit),
+            reserve: most.min(all.saturating_mul(unit) / RESERVE_SHARE),
+        };
+        Ok(Self {
+            bytes: supply(
+                disk.blocks_available().into(),
+                disk.blocks().into(),
+                disk.fragment_size().into(),
+                RESERVE,
+            ),
+            files: supply(disk.files_available().into(), disk.files().into(), 1, RESERVED_FILES),
+        })
+    }
+
+    /// Whether it is down to the reserve.
+    pub fn is_nearly_full(self) -> bool {
+        [self.bytes, self.files].iter().any(|supply| supply.free < supply.reserve)
+    }
+}
+
 /// Whether a file's disk is down to the reserve. What cannot say how large it is, such as a pipe, never is.
-#[allow(clippy::useless_conversion, reason = "the counts are narrower on macOS")]
 pub fn is_nearly_full(on_disk: impl AsFd) -> bool {
-    let is_low = |free: u64, all: u64, reserve: u64| free < reserve.min(all / RESERVE_SHARE);
-    fstatvfs(on_disk).is_ok_and(|disk| {
-        let reserved_blocks = RESERVE / u64::from(disk.fragment_size()).max(1);
-        is_low(disk.blocks_available().into(), disk.blocks().into(), reserved_blocks)
-            || is_low(disk.files_available().into(), disk.files().into(), RESERVED_FILES)
-    })
+    Space::of(on_disk).is_ok_and(Space::is_nearly_full)
 }

@@ -7,7 +7,10 @@ mod host_commands;
 mod host_files;
 mod interop;
 mod network;
+mod reads;
+mod setups;
 mod unattended;
+mod writes;
 
 use boxlink_tests::forge::{TOKEN, reversed_token};
 use boxlink_tests::{Host, Ran};

@@ -4,6 +4,7 @@
 
 mod access;
 mod agent;
+mod bounds;
 mod boxes;
 mod coding_agents;
 mod conformance;
@@ -18,10 +19,13 @@ mod exec;
 mod faults;
 mod forward;
 mod guest;
+mod hardening;
+mod host_code;
 mod hostile;
 mod input;
 mod install;
 mod landing;
+mod leaks;
 mod library;
 mod manual;
 mod merge;

@@ -80,7 +80,7 @@ fn fingerprint(key: &[u8]) -> KeyFingerprint {
 }
 
 pub fn may_use(settings: &Settings, key: &[u8]) -> bool {
-    settings.ssh_keys.is_empty() || settings.ssh_keys.contains(&fingerprint(key))
+    settings.ssh_keys.as_ref().is_none_or(|keys| keys.contains(&fingerprint(key)))
 }
 
 impl Filter {

@@ -28,6 +28,9 @@ fn conclude(outcome: Outcome) -> Result<String, Denial> {
 fn reason(rule: &str, covers: &[String]) -> String {
     match rule {
         "github.repos" => "it is not in one of the project's repositories (github.repos)".into(),
+        policy::REACH => {
+            format!("it would {}, which is beyond the project (github.read)", covers.join(", and "))
+        }
         "approvals.ask" => "approvals.ask is set to always".into(),
         "ssh.agent" => "the box has your ssh-agent, but no GitHub access".into(),
         "net.allow" => "it is not in net.allow".into(),

@@ -20,7 +20,8 @@ pub use self::queue::Queue;
 pub use self::ruling::{Ruling, rule};
 pub use self::serve::serve;
 use super::boxes::Managed;
-use super::policy::{Door, Need};
+use super::policy::{Door, Kind, Need};
+use super::repositories;
 
 /// A request, ready to be judged and shown.
 #[derive(Debug, Clone)]
@@ -90,12 +91,27 @@ impl Denial {
 /// Returns once `ask` is allowed. With no `caller` to wait, it leaves the request for a retry and refuses.
 pub async fn authorise(sandbox: &Managed, ask: &Ask, door: Door, caller: Option<&Caller>) -> Result<()> {
     let decide = async {
-        match rule(sandbox, ask, door)? {
+        let mut ruling = rule(sandbox, ask, door)?;
+        let named = || ask.needs.iter().filter_map(|need| need.repository.clone());
+        if matches!(ruling, Ruling::Open(..)) && named().next().is_some() {
+            let named: Vec<_> = named().collect();
+            repositories::learn(sandbox, &sandbox.context.config.last_valid(&sandbox.name), named).await;
+            ruling = rule(sandbox, ask, door)?;
+        }
+        match ruling {
             Ruling::Allowed(rule) => Ok(rule),
             Ruling::Open(why, open) => {
                 let answer = consult(sandbox, ask, why, open, caller).await?;
                 // Access may have been taken back while the request waited.
-                rule(sandbox, ask, door).map(|_| answer)
+                if let Ruling::Open(_, ungranted) = rule(sandbox, ask, door)? {
+                    let read = ask
+                        .needs
+                        .iter()
+                        .filter(|need| need.kind == Kind::Read && ungranted.contains(&need.words()));
+                    read.flat_map(|need| &need.repository)
+                        .for_each(|repository| sandbox.repositories.allow(repository));
+                }
+                Ok(answer)
             }
         }
     };

@@ -16,13 +16,13 @@ pub enum Ruling {
 pub fn rule(sandbox: &Managed, ask: &Ask, door: Door) -> Result<Ruling, Denial> {
     let mut settings = sandbox.settings_or_refusal().map_err(|error| Denial::new("settings", error))?;
     settings.host_access = sandbox.host_access();
-    let (project, grants) = (sandbox.standing(&settings).project, sandbox.grants());
+    let (standing, grants) = (sandbox.standing(&settings), sandbox.grants());
     let (mut allowed_by, mut asked_by, mut open) = (String::new(), "", Vec::new());
     let mut listed = std::collections::HashSet::new();
     for need in &ask.needs {
         let words = printable(&need.words()).into_owned();
         let grant = grants.iter().find(|grant| grant.covers == words);
-        match (policy::decide(need, door, &settings, &project), grant) {
+        match (policy::decide(need, door, &settings, &standing), grant) {
             (Verdict::Deny(rule, enough), _) => return Err(explain(sandbox, &settings, need, rule, enough)),
             (Verdict::Allow(rule), _) if allowed_by.is_empty() => allowed_by = rule.into(),
             (Verdict::Allow(_), _) => {}

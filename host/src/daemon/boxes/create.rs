@@ -65,6 +65,9 @@ impl Registry {
         let unused = is_new.then(|| sandbox.activity.hold());
         let made = sandbox.up(change).await.and_then(|left_out| {
             self.grant_options(&sandbox, &options)?;
+            if is_new {
+                sandbox.add_tenant()?;
+            }
             sandbox.amend(|record| record.unfinished = false).map(|()| left_out)
         });
         match (is_new, &made) {
@@ -114,8 +117,11 @@ impl Registry {
         let mut record = Record::new(kind, caller.clone());
         let (home, name, asked, caller) =
             (self.context.home.clone(), name.clone(), options.workspace, caller.clone());
-        let found = blocking(move || workspace::project::for_new_box(&home, &name, asked, &caller)).await?;
-        (record.origin, record.branch) = (found.origin, Some(found.branch));
+        let settings = self.context.config.settings(&name)?;
+        let found =
+            blocking(move || workspace::project::for_new_box(&home, &name, asked, &settings, &caller))
+                .await?;
+        (record.origin, record.remotes, record.branch) = (found.origin, found.remotes, Some(found.branch));
         record.workspace = found.checkout.map(workspace::Stored::new);
         Ok(record)
     }

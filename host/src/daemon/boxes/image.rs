@@ -8,6 +8,7 @@ use boxlink::{BoxName, Engine, Error, Home, Mount, Result};
 use boxlink_protocol::handshake::Token;
 use boxlink_protocol::os;
 
+use super::image_options::{Options, SECCOMP_FILE, volume};
 use crate::daemon::guest_binary;
 use crate::daemon::transport::PLACED_GUEST;
 use crate::daemon::transport::container::Cli;
@@ -27,17 +28,7 @@ pub fn choose_engine(settings: &Settings, path: Option<&String>) -> Result<Engin
     found.ok_or_else(|| Error::failed("--image needs podman or docker, and neither is on PATH"))
 }
 
-fn volume(source: &std::path::Path, target: &std::path::Path, writable: bool) -> io::Result<String> {
-    let (source, target) = (source.display().to_string(), target.display().to_string());
-    if source.contains(':') || target.contains(':') {
-        return Err(io::Error::other(format!(
-            "a container cannot mount {target}, which has a colon in its path"
-        )));
-    }
-    Ok(format!("--volume={source}:{target}:{}", if writable { "rw" } else { "ro" }))
-}
-
-fn guest_folder(home: &Home, id: Token) -> PathBuf {
+pub(super) fn guest_folder(home: &Home, id: Token) -> PathBuf {
     home.state().join("guests").join(id.to_string())
 }
 
@@ -70,26 +61,33 @@ pub async fn start(
                 Ok(arch) => arch,
                 Err(_) => cli.run(&["pull", "--quiet", image]).await.and(cli.arch_of(image).await)?,
             };
-            let guest = copy_guest(home, id, &arch, settings).await?;
-            let mut volumes = vec![volume(&guest, PLACED_GUEST.as_ref(), false)?];
-            for mount in mounts {
-                volumes.push(volume(&mount.source, &mount.path, mount.writable)?);
-            }
+            let options = Options::choose(cli, home, id, image, mounts).await?;
             let mut words =
-                vec!["create", "--name", &container, "--hostname", name.as_str(), "--network=none"];
-            words.extend([
-                "--init=false",
-                "--no-healthcheck",
-                "--stop-signal=SIGTERM",
-                "--entrypoint",
-                PLACED_GUEST,
-            ]);
-            // podman would copy the host's proxy settings in, passwords and all.
-            words.extend((cli.0 == Engine::Podman).then_some("--http-proxy=false"));
-            let listen = format!("--listen=bridge:{id}");
-            words.extend(volumes.iter().map(String::as_str).chain([image, "serve", &listen]));
-            cli.run(&words).await?;
-        } else if let Some(Ok(copy)) = fs::read_dir(guest_folder(home, id)).into_iter().flatten().next() {
+                ["create", "--name", &container, "--hostname", name.as_str()].map(String::from).to_vec();
+            words.extend(options.for_engine);
+            if !options.is_remote {
+                let guest = copy_guest(home, id, &arch, settings).await?;
+                words.push(volume(
+                    home,
+                    &Mount { path: PLACED_GUEST.into(), source: guest, writable: false },
+                )?);
+            }
+            words.extend(
+                [image.into(), "serve".into(), format!("--listen=bridge:{id}")]
+                    .into_iter()
+                    .chain(options.for_guest),
+            );
+            cli.run(&words.iter().map(String::as_str).collect::<Vec<_>>()).await?;
+            if options.is_remote {
+                cli.place_guest(&container, &guest_binary::find(settings, &arch).map_err(io::Error::other)?)
+                    .await?;
+            }
+        } else if let Some(copy) = fs::read_dir(guest_folder(home, id))
+            .into_iter()
+            .flatten()
+            .flatten()
+            .find(|file| file.file_name() != SECCOMP_FILE)
+        {
             // The guest that it had will do if there is no other.
             let _ = copy_guest(home, id, &copy.file_name().to_string_lossy(), settings).await;
         }

@@ -12,8 +12,14 @@ pub const FILES: &str = "files";
 /// A bare repository with the box's branches, once they have passed the host's checks.
 pub const MIRROR: &str = "mirror.git";
 
+/// For each of the project's repositories that a push was checked against: its branches, as the forge has them.
+pub const FORGE_COPIES: &str = "forges";
+
 /// What recent downloads replaced or deleted.
 pub const JOURNALS: &str = "undo";
+
+/// What the box sees in place of files that it must not read.
+pub const STAND_INS: &str = "stand-ins";
 
 /// What is being put together for the box.
 pub const SCRATCH: &str = "scratch";

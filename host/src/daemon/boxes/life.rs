@@ -16,7 +16,7 @@ use super::{Managed, dialer, image, mounts};
 use crate::daemon::coding_agents::programs;
 use crate::daemon::transport::container::Cli;
 use crate::daemon::workspace::landing;
-use crate::daemon::{lock, tools, workspace};
+use crate::daemon::{blocking, lock, tools, workspace};
 
 /// How long a box that is being stopped gets to land its last commits.
 const LANDING_PATIENCE: Duration = Duration::from_secs(2);
@@ -115,7 +115,11 @@ impl Managed {
         mounts::check(&self.context, &self.name, &record, None)?;
         let settings = self.context.config.last_valid(&self.name);
         let programs = record.is_owned().then(|| programs::mount(&self.context.home)).transpose()?;
-        let (mounts, mut launched) = (&[record.all_mounts(), programs.into_iter().collect()].concat(), None);
+        let (mounted, folder) = (record.clone(), self.folder());
+        let covered = blocking(move || {
+            mounts::with_covers(&mounted, &folder).map_err(Error::cannot("set up the mounts"))
+        });
+        let (mounts, mut launched) = (&[covered.await?, programs.into_iter().collect()].concat(), None);
         match &record.kind {
             Kind::Local { .. } => {
                 launched = Some(local::start(&self.folder(), &self.name, record.id, mounts, &settings)?)

@@ -6,6 +6,7 @@ use std::io::{self, Read, Write};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use boxlink::settings::Settings;
@@ -21,7 +22,7 @@ use tokio::process::Command;
 use tokio::time::timeout;
 
 use super::layout::{FILES, SOCKET};
-use super::no_setuid;
+use super::seccomp;
 use crate::daemon::guest_binary;
 
 /// What bubblewrap says about the sandbox, and what it or the guest complains of.
@@ -98,7 +99,21 @@ impl Bubblewrap {
         Ok(())
     }
 
+    /// bubblewrap takes a size since 0.7. Without one, the kernel allows half of the memory.
+    fn memory_folder(&mut self, path: &str, mode: &str, size: u64) {
+        static TAKES_SIZE: OnceLock<bool> = OnceLock::new();
+        let help = || std::process::Command::new(self.command.as_std().get_program()).arg("--help").output();
+        if *TAKES_SIZE
+            .get_or_init(|| help().is_ok_and(|help| String::from_utf8_lossy(&help.stdout).contains("--size")))
+        {
+            self.add([&"--size", &size.to_string()]);
+        }
+        self.add([&"--perms", &mode, &"--tmpfs", &path]);
+    }
+
     fn system(&mut self, name: &BoxName, shell: &str) -> io::Result<()> {
+        let memory = nix::sys::sysinfo::sysinfo()?.ram_total();
+        self.memory_folder("/", "0755", memory / 16);
         for folder in SYSTEM_FOLDERS {
             match fs::read_link(folder) {
                 Ok(target) => self.add([&"--symlink", &target, &folder]),
@@ -106,7 +121,9 @@ impl Bubblewrap {
                 Err(_) => {}
             }
         }
-        self.command.args(["--proc", "/proc", "--dev", "/dev", "--perms", "1777", "--tmpfs", "/tmp"]);
+        self.command.args(["--proc", "/proc", "--dev", "/dev"]);
+        self.memory_folder("/dev/shm", "1777", memory / 8);
+        self.memory_folder("/tmp", "1777", memory / 4);
         self.command.args(["--perms", "0755", "--dir", "/etc"]);
         for path in SYSTEM_FILES.iter().filter(|path| Path::new(path).exists()) {
             self.add([&"--ro-bind", path, path]);
@@ -173,14 +190,24 @@ pub fn start(
         for Mount { path, source, writable } in outermost_first {
             bwrap.add([&if *writable { "--bind" } else { "--ro-bind" }, source, path]);
         }
-        if nix::unistd::geteuid().is_root() && mounts.iter().any(|mount| mount.writable) {
-            let filter = bwrap.pass_bytes(&no_setuid::filter()?)?;
-            bwrap.add([&"--seccomp", &filter]);
-        }
+        let is_root_on_mounts = nix::unistd::geteuid().is_root() && mounts.iter().any(|mount| mount.writable);
+        let filter = bwrap.pass_bytes(&seccomp::for_local_box(is_root_on_mounts)?)?;
+        bwrap.add([&"--seccomp", &filter]);
         let info = bwrap.pass(File::create(folder.join(INFO))?);
         let listener = format!("fd:{}", bwrap.pass(os::listen(&folder.join(SOCKET), 0o600)?));
         bwrap.add([&"--info-fd", &info, &"--ro-bind", &guest, &guest_path(id)]);
-        bwrap.add([&"--", &guest_path(id), &"serve", &"--listen", &listener, &"--dir", &GUEST_FOLDER]);
+        bwrap.add([
+            &"--remount-ro",
+            &"/dev",
+            &"--",
+            &guest_path(id),
+            &"serve",
+            &"--guard",
+            &"--listen",
+            &listener,
+            &"--dir",
+            &GUEST_FOLDER,
+        ]);
         bwrap.spawn()
     };
     launch().map_err(Error::cannot(format_args!("start box {name}")))?;

@@ -41,6 +41,8 @@ pub struct Managed {
     /// Held while an agent's settings are added, which always go by the same journal.
     pub equipping: tokio::sync::Mutex<()>,
     pub proxy: proxy::State,
+    pub repositories: crate::daemon::repositories::Known,
+    pub forge_copies: crate::daemon::push::Turn,
     pub lent: LentStore,
     pub share: Share,
     pub leases: exposure::Leases,
@@ -74,6 +76,8 @@ impl Managed {
             equipping: Default::default(),
             proxy: proxy::State::default(),
             briefing: Default::default(),
+            repositories: Default::default(),
+            forge_copies: Default::default(),
             lent: LentStore::default(),
             share: Share::default(),
             leases: Default::default(),

@@ -8,19 +8,21 @@ mod dialer;
 mod erase;
 mod find;
 mod image;
+mod image_options;
 pub mod layout;
 mod life;
 mod link;
 #[cfg_attr(not(target_os = "linux"), path = "no_local.rs")]
 mod local;
 mod managed;
+mod masks;
 mod mounts;
-#[cfg(target_os = "linux")]
-mod no_setuid;
 mod record;
 mod remove;
 mod requests;
 mod restore;
+#[cfg(target_os = "linux")]
+mod seccomp;
 mod trash;
 
 use std::collections::BTreeMap;

@@ -1,16 +1,57 @@
 //! Refuses mounts that would give a box a way round the host's decisions.
 
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use boxlink::{BoxName, Error, Mount, Result, Workspace};
+use boxlink_protocol::os;
 
-use super::record::Record;
+use super::record::{Kind, Record};
+use super::{layout, masks};
+use crate::daemon::workspace::{self, git::Git};
 use crate::daemon::{Context, guest_binary};
 
 /// `path` with the links resolved in as much of it as exists.
 pub fn resolved(path: &Path) -> PathBuf {
     let real = |above: &Path| Some(above.canonicalize().ok()?.join(path.strip_prefix(above).ok()?));
     path.ancestors().find_map(real).unwrap_or_else(|| path.into())
+}
+
+/// Sockets come and go there, so hiding those of the moment would not do.
+fn is_runtime_folder(source: &Path) -> bool {
+    source.starts_with("/proc")
+        || source.parent() == Some(Path::new("/run/user"))
+        || ["/run/user", "/var/run"].iter().any(|folder| resolved(Path::new(folder)).starts_with(source))
+}
+
+/// All that a box starts with: what the user gave, and over that what it must not read or change.
+pub fn with_covers(record: &Record, box_folder: &Path) -> io::Result<Vec<Mount>> {
+    let (mut all, stand_ins) = (record.all_mounts(), box_folder.join(layout::STAND_INS));
+    // A container keeps the mounts that it was made with.
+    if matches!(record.kind, Kind::Local { .. }) {
+        os::if_present(fs::remove_dir_all(&stand_ins))?;
+    }
+    let mut covers =
+        masks::over(record.own_mounts(), record.surroundings.home().as_deref(), &stand_ins.join("masks"))?;
+    let shared = record
+        .workspace
+        .iter()
+        .map(|stored| &stored.checkout)
+        .filter(|checkout| checkout.mode == Workspace::Mount);
+    for checkout in shared {
+        covers.extend(workspace::covers(
+            &Git::new(&checkout.top, &record.surroundings),
+            &stand_ins.join("tree"),
+        )?);
+    }
+    for cover in covers {
+        match all.iter_mut().find(|mount| mount.path == cover.path) {
+            Some(same) if !cover.writable => *same = cover,
+            Some(_) => {}
+            None => all.push(cover),
+        }
+    }
+    Ok(all)
 }
 
 pub fn check(context: &Context, name: &BoxName, record: &Record, callers_agent: Option<&Path>) -> Result<()> {
@@ -29,6 +70,7 @@ pub fn check(context: &Context, name: &BoxName, record: &Record, callers_agent: 
     let settings_file = resolved(&context.home.settings_file());
     let agents = [settings.ssh_agent_socket.as_deref(), record.agent_socket.as_deref(), callers_agent];
     let programs = [std::env::current_exe().ok(), guest_binary::find(&settings, std::env::consts::ARCH).ok()];
+    let home = record.surroundings.home();
     for Mount { path, source, writable } in &mounts {
         let holds = |other: &Path| resolved(other).starts_with(source);
         let objection =
@@ -36,6 +78,10 @@ pub fn check(context: &Context, name: &BoxName, record: &Record, callers_agent: 
                 "it holds boxlink's own settings or state; mount a narrower folder"
             } else if agents.into_iter().flatten().any(holds) {
                 "it holds your ssh-agent's socket, which a box may reach only through --ssh-agent"
+            } else if is_runtime_folder(source) {
+                "it holds the sockets of the host's services; mount the one that you mean, by its own path"
+            } else if masks::is_credential(source, home.as_deref()) {
+                "it holds credentials, which stay on the host; see --ssh-agent, --github and `boxlink access`"
             } else if *writable && programs.iter().flatten().any(|program| holds(program)) {
                 "the box could replace boxlink itself, which is in it"
             } else if source.canonicalize().ok().as_ref() != Some(source) {

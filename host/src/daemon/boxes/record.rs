@@ -21,6 +21,8 @@ pub struct Record {
     pub project: Option<PathBuf>,
     /// Where that project was published then.
     pub origin: Option<String>,
+    #[serde(default)]
+    pub remotes: workspace::remotes::Remotes,
     /// The box's own secrets in the system's keychain.
     pub keychain_accounts: BTreeSet<String>,
     /// The agent of the command that granted access to one.
@@ -68,6 +70,7 @@ impl Record {
             env: BTreeMap::new(),
             project: surroundings.folder.as_deref().map(project_of).map(Into::into),
             origin: None,
+            remotes: workspace::remotes::Remotes::default(),
             keychain_accounts: BTreeSet::new(),
             agent_socket: None,
             transient: false,

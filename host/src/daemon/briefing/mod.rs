@@ -11,9 +11,11 @@ use boxlink_protocol::message::HostRequest;
 use boxlink_protocol::message::access::{Briefing, Held};
 use boxlink_protocol::session::Session;
 
+pub use self::identity::Identity;
 pub use self::status::status;
 use super::boxes::Managed;
 use super::policy::forges::Forge;
+use super::workspace::git::setting;
 use super::{blocking, exposure, proxy};
 
 /// How long a command that changes a box's access waits for the box to have heard.
@@ -51,11 +53,16 @@ async fn send(sandbox: &Managed, session: &Session, held: Held) -> Result<()> {
         settings.github_access != GithubAccess::Off && !holds_token,
         proxy::credential_hosts(&settings, true),
     );
-    let surroundings = sandbox.record().surroundings.clone();
     let (signs, commits) = (
         settings.ssh_agent != AgentAccess::Off,
         settings.github_access == GithubAccess::Push || exposure.is_some(),
     );
+    let mut git_config = String::new();
+    if signs || commits {
+        let identity = Identity::read(sandbox).await?;
+        git_config = blocking(move || Ok(identity.git_config(signs))).await?;
+    }
+    sandbox.record().remotes.rewrites.iter().for_each(|(key, value)| setting(&mut git_config, key, value));
     let briefing = Briefing {
         authority: sandbox.proxy.authority.certificate(&sandbox.folder(), &certified)?,
         credential_hosts: proxy::credential_hosts(&settings, granted)
@@ -70,11 +77,7 @@ async fn send(sandbox: &Managed, session: &Session, held: Held) -> Result<()> {
             .collect(),
         forges_granted: exposure.is_none() && (granted || settings.ssh_agent == AgentAccess::On),
         held,
-        git_config: if signs || commits {
-            blocking(move || Ok(identity::git_config(&surroundings, signs))).await?
-        } else {
-            String::new()
-        },
+        git_config,
         status: status(sandbox),
     };
     sandbox.ask_on(session, &HostRequest::Brief(briefing)).await

@@ -3,7 +3,7 @@
 use std::fmt::Write as _;
 
 use boxlink::ToolState;
-use boxlink::settings::{AgentAccess, Asking, GithubAccess, HostAccess, Key, Settings};
+use boxlink::settings::{AgentAccess, Asking, GithubAccess, GithubReach, HostAccess, Key, Settings};
 
 use crate::daemon::boxes::Managed;
 
@@ -78,23 +78,29 @@ fn github(sandbox: &Managed, settings: &Settings) -> String {
         .map(|name| format!("`{}`", name.trim_start_matches("refs/heads/")))
         .collect();
     let project: Vec<_> = standing.project.iter().map(ToString::to_string).collect();
+    let reads = match settings.github_reach {
+        GithubReach::Project => {
+            "read the project's repositories and public ones; another private one asks the user"
+        }
+        GithubReach::All => "read anything",
+    };
     match (settings.github_access, settings.asking) {
         (GithubAccess::Off, _) if settings.ssh_agent == AgentAccess::On => {
             "GitHub: git over SSH may fetch, and each push asks the user. No API.".into()
         }
         (GithubAccess::Off, _) => "GitHub: off.".into(),
-        (GithubAccess::Read, _) => "GitHub: read only (clone, fetch, LFS downloads and API reads).".into(),
+        (GithubAccess::Read, _) => format!("GitHub: {reads}. No writes."),
         (_, Asking::Never) => {
-            "GitHub: read and write, except for anything that gets or adds a credential.".into()
+            format!("GitHub: {reads}. Write anything that does not get or add a credential.")
         }
         (_, Asking::Risky) if !project.is_empty() => format!(
-            "GitHub: read anything. In {}: push {}, open and edit their pull requests, comment, review without approving, re-run CI \
+            "GitHub: {reads}. In {}: push {}, open and edit their pull requests, comment, review without approving, re-run their CI \
              and upload to LFS. Any other write asks the user.",
             project.join(", "),
             branches.join(", ")
         ),
         _ => format!(
-            "GitHub: read anything. Every write asks the user. This box's branches are {}.",
+            "GitHub: {reads}. Every write asks the user. This box's branches are {}.",
             branches.join(", ")
         ),
     }

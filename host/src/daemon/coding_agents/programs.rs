@@ -16,7 +16,7 @@ use boxlink_protocol::os::about;
 
 use super::setup::redact;
 
-const IN_BOX: &str = "/.boxlink/programs";
+pub const IN_BOX: &str = "/.boxlink/programs";
 
 /// A version that no box uses stays this long, since a box that is starting may be about to.
 const KEPT_UNUSED: Duration = Duration::from_secs(3600);

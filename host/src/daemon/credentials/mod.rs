@@ -1,9 +1,10 @@
 //! Gets the user's secrets from where they keep them, and holds them in memory for a few minutes.
 
+mod account;
 mod borrowed;
 mod keychain;
 mod lent;
-mod program;
+pub mod program;
 mod secret;
 mod source;
 
@@ -18,6 +19,7 @@ use boxlink_protocol::os;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
+pub use self::account::Account;
 pub use self::keychain::{account, erase, store};
 pub use self::lent::{Lent, LentStore};
 pub use self::secret::{SHORTEST_SECRET, Secret};

@@ -28,7 +28,7 @@ pub async fn run(
 pub async fn output(
     surroundings: &Surroundings,
     argv: &[&str],
-    input: &str,
+    input: impl AsRef<[u8]>,
     wanted: &str,
 ) -> io::Result<Output> {
     let mut command = command(surroundings, argv);
@@ -55,7 +55,7 @@ pub async fn output(
         .map_err(cannot)?;
     if let Some(mut stdin) = child.stdin.take() {
         // A program that needs no input may have closed it.
-        let _ = stdin.write_all(input.as_bytes()).await;
+        let _ = stdin.write_all(input.as_ref()).await;
     }
     timeout(TIMEOUT, child.wait_with_output()).await?
 }

@@ -8,14 +8,15 @@ use boxlink::{Error, Result};
 use boxlink_protocol::handshake::Token;
 use boxlink_protocol::os;
 
-use super::{Secret, account, keychain, program};
+use super::keychain::account;
+use super::{Account, Secret, keychain, program};
 use crate::daemon::github_app::App;
 use crate::daemon::policy::forges::{Flavour, Forge};
 use crate::daemon::proxy::upstream::Upstream;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Source {
-    Gh(String),
+    Gh(String, Account),
     GitHelper(String),
     /// The first of these accounts that the keychain has.
     Keychain(Vec<String>),
@@ -37,12 +38,15 @@ impl Source {
         forge: &Forge,
         owner: Option<Token>,
         project: &[boxlink::Repository],
+        usual: Account,
     ) -> Result<Self> {
         let host = forge.web.to_string();
         match (settings.credentials, &settings.credential_command) {
             (Credentials::Off, _) => Err(Error::failed("github.credentials is off")),
             (Credentials::Gh, _) if forge.flavour == Flavour::Other => Ok(Self::GitHelper(host)),
-            (Credentials::Gh, _) => Ok(Self::Gh(host)),
+            (Credentials::Gh, _) => {
+                Ok(Self::Gh(host, settings.github_user.clone().map_or(usual, Account::Named)))
+            }
             (Credentials::App, _) => {
                 App::for_project(settings, forge, project).map(Self::App).map_err(Error::failed)
             }
@@ -75,7 +79,7 @@ impl Source {
     pub(super) async fn read(&self, surroundings: &Surroundings, upstream: &Upstream) -> io::Result<Secret> {
         let run = async |argv: &[&str], input: &str| program::run(surroundings, argv, input, "").await;
         match self {
-            Self::Gh(host) => Secret::new(&run(&["gh", "auth", "token", "--hostname", host], "").await?),
+            Self::Gh(host, account) => account.token(host, surroundings).await,
             Self::App(app) => app.mint(upstream, None).await,
             Self::Given(_) => {
                 Err(io::Error::other("this daemon has not been given it; run `boxlink run --agent` again"))

@@ -1,7 +1,5 @@
 //! Serves git over SSH from the forge's HTTPS service, for a user who has a token and no key.
 
-use std::io;
-
 use boxlink::settings::Settings;
 use boxlink::{Error, ErrorKind, Result};
 use boxlink_protocol::session::Sender;
@@ -9,7 +7,7 @@ use bytes::BytesMut;
 use futures_util::{StreamExt, stream};
 use hyper::{Method, header};
 
-use super::{Git, Judged, Place, Service, show};
+use super::{Git, Judged, Place, Service, pieces, show};
 use crate::daemon::pkt_line;
 use crate::daemon::proxy::upstream::{self, Scheme};
 use crate::daemon::proxy::{self, Body};
@@ -62,14 +60,7 @@ pub async fn relay(mut git: Git<'_>, settings: &Settings, place: &Place, service
 
     if service == Service::Push {
         if let Judged::Allowed(commands, start) = git.judge_push(place).await? {
-            let pack = stream::try_unfold(git.from, |mut from| async {
-                io::Result::Ok(from.receive().await?.map(|bytes| (bytes, from)))
-            });
-            let whole = stream::once(async { Ok(start) }).chain(pack.take(if commands.has_pack() {
-                usize::MAX
-            } else {
-                0
-            }));
+            let whole = start.chain(pieces(git.from).take(if commands.has_pack() { usize::MAX } else { 0 }));
             pass_on(send(Method::POST, name, proxy::streamed(whole)).await?, git.to).await?;
         }
         return Ok(0);

@@ -3,7 +3,11 @@
 //! The box chooses a forge and a repository, and nothing else: no option, user or port.
 
 mod https;
+mod login;
 mod ssh;
+
+use std::borrow::BorrowMut;
+use std::io;
 
 use boxlink::settings::GithubAccess;
 use boxlink::{Error, Repository, Result};
@@ -12,7 +16,9 @@ use boxlink_protocol::message::control::Answer;
 use boxlink_protocol::os::OsBytes;
 use boxlink_protocol::session::{Receiver, Sender};
 use bytes::{Bytes, BytesMut};
+use futures_util::{Stream, StreamExt, stream};
 
+pub use self::login::SshLogin;
 pub use self::ssh::lfs_login;
 use super::approvals::{Caller, authorise, refuse};
 use super::boxes::Managed;
@@ -21,7 +27,7 @@ use super::policy::Door;
 use super::policy::forges::Forge;
 use super::policy::push::Commands;
 use super::proxy;
-use super::push::{self, Push};
+use super::push::{self, Pieces, Push};
 use super::share::Claim;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -90,8 +96,10 @@ pub async fn serve(mut git: Git<'_>, host: &str, command: &str, version_2: bool)
         _ => return Err(refuse(sandbox, "git", format_args!("{command:.200?} is not a git service"))),
     };
     match service {
-        Service::Push => push::may_try(sandbox, repository, Door::Ssh).await?,
-        Service::Fetch { .. } => authorise(sandbox, &push::fetching(repository), Door::Ssh, None).await?,
+        Service::Push => push::may_try(sandbox, repository, Door::Ssh, git.caller).await?,
+        Service::Fetch { .. } => {
+            authorise(sandbox, &push::fetching(repository), Door::Ssh, Some(git.caller)).await?
+        }
     }
     let busy = |_| refuse(sandbox, "git", "this box has too many connections to forges at once");
     let _login = sandbox.share.logins.try_acquire().map_err(busy)?;
@@ -110,10 +118,17 @@ pub async fn serve(mut git: Git<'_>, host: &str, command: &str, version_2: bool)
     served.unwrap_or_else(|| Err(refuse(sandbox, "git", "this box's access was taken back")))
 }
 
+/// What git has yet to send.
+fn pieces(from: impl BorrowMut<Receiver> + Send) -> impl Stream<Item = io::Result<Bytes>> + Send {
+    stream::try_unfold(from, |mut from| async {
+        Ok(from.borrow_mut().receive().await?.map(|bytes| (bytes, from)))
+    })
+}
+
 /// A push that has been judged.
 enum Judged {
     /// With all that has been read of it.
-    Allowed(Commands, Bytes),
+    Allowed(Commands, Pieces<'static>),
     /// Nothing of it is to be sent. If it had any commands, git has been told why.
     Refused,
 }
@@ -131,7 +146,8 @@ impl Git<'_> {
         if commands.updates.is_empty() {
             return Ok(Judged::Refused);
         }
-        let error = match start.authorise(&commands, &place.repository, Door::Ssh, self.caller).await {
+        let rest = pieces(&mut self.from).boxed();
+        let error = match start.authorise(&commands, rest, &place.repository, Door::Ssh, self.caller).await {
             Ok(read) => return Ok(Judged::Allowed(commands, read)),
             Err(error) => error,
         };

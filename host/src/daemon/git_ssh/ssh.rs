@@ -3,67 +3,32 @@
 use std::process::Stdio;
 use std::time::Duration;
 
-use boxlink::settings::{AgentAccess, Credentials, Settings};
-use boxlink::{Error, Repository, Result, SshTarget};
+use boxlink::settings::Settings;
+use boxlink::{Error, Repository, Result};
 use bytes::{Buf, BytesMut};
+use futures_util::{StreamExt, stream};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::Command;
 use tokio::time::timeout;
 
-use super::{Git, Judged, Place, Service, show};
+use super::{Git, Judged, Place, Service, SshLogin, pieces, show};
 use crate::daemon::boxes::Managed;
 use crate::daemon::pkt_line;
 use crate::daemon::policy::forges::Forge;
 use crate::daemon::proxy::announce_use;
+use crate::daemon::push::Pieces;
 use crate::daemon::transport::{Piped, command};
 
 /// The user may have to touch a key, or unlock a password manager.
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(120);
 
-const OPTIONS: [&str; 9] = [
-    "BatchMode=yes",
-    "ClearAllForwardings=yes",
-    "ConnectTimeout=15",
-    "ForwardAgent=no",
-    "ForwardX11=no",
-    "PermitLocalCommand=no",
-    "RemoteCommand=none",
-    "RequestTTY=no",
-    "SendEnv=GIT_PROTOCOL",
-];
-
 const READ_SIZE: usize = 256 << 10;
 
-/// The user and port are `git` and the user's configuration, unless the project's own remote says otherwise.
-fn ssh(sandbox: &Managed, settings: &Settings, forge: &Forge, remote_command: &str) -> Command {
-    let record = sandbox.record();
-    let origin = record
-        .workspace
-        .as_ref()
-        .and_then(|stored| stored.checkout.origin.as_ref())
-        .map(|origin| origin.url.as_str());
-    let origin = origin
-        .filter(|url| Repository::of_url(url).is_some_and(|repository| repository.host == forge.web.name));
-    let login = origin.and_then(|url| match url.split_once("://") {
-        Some((scheme, rest)) => rest.split('/').next().filter(|_| scheme == "ssh")?.parse::<SshTarget>().ok(),
-        None => url.split(':').next()?.parse().ok(),
-    });
-    let (user, port) = login.map_or((None, None), |login| (login.user, login.port));
-    let mut ssh = command(&record.surroundings, &["ssh"]);
-    // ssh finds the user's files through /etc/passwd, and git's users expect HOME to count.
-    let listed = nix::unistd::User::from_uid(nix::unistd::getuid()).ok().flatten().map(|user| user.dir);
-    let config = record
-        .surroundings
-        .home()
-        .filter(|home| Some(home) != listed.as_ref())
-        .map(|home| home.join(".ssh/config"));
-    if let Some(config) = config.filter(|config| config.exists()) {
-        ssh.arg("-F").arg(config);
-    }
-    let agent = settings.ssh_agent_socket.as_ref().or(record.agent_socket.as_ref());
-    ssh.envs(agent.map(|socket| ("SSH_AUTH_SOCK", socket))).env_remove("GIT_PROTOCOL").current_dir("/");
-    ssh.args(OPTIONS.map(|option| format!("-o{option}"))).args(port.map(|port| format!("-p{port}")));
-    ssh.args(["-l", user.as_deref().unwrap_or("git"), "--", &forge.web.name, remote_command]);
+fn ssh(sandbox: &Managed, login: &SshLogin, remote_command: &str) -> Command {
+    let argv = login.argv();
+    let mut ssh =
+        command(&sandbox.record().surroundings, &argv.iter().map(String::as_str).collect::<Vec<_>>());
+    ssh.arg(remote_command).env_remove("GIT_PROTOCOL").current_dir("/");
     ssh
 }
 
@@ -73,11 +38,6 @@ pub struct Server {
     first_words: BytesMut,
 }
 
-/// A box that was given a token of its own, or none, must not get the wider reach of the user's keys.
-fn may_use_keys(settings: &Settings) -> bool {
-    settings.credentials == Credentials::Gh || settings.ssh_agent == AgentAccess::On
-}
-
 /// Fails, having shown git nothing, if the login does.
 pub async fn start(
     sandbox: &Managed,
@@ -85,10 +45,9 @@ pub async fn start(
     place: &Place,
     service: Service,
 ) -> Result<Server> {
-    if !may_use_keys(settings) {
-        return Err(Error::failed("the host's SSH keys are not lent to this box"));
-    }
-    let mut ssh = ssh(sandbox, settings, &place.forge, &format!("{} '{}'", service.name(), place.path));
+    let login = SshLogin::to(sandbox, settings, &place.forge, Some(&place.repository))
+        .ok_or_else(|| Error::failed("the host's SSH keys are not lent to this box"))?;
+    let mut ssh = ssh(sandbox, &login, &format!("{} '{}'", service.name(), place.path));
     ssh.envs((service == Service::Fetch { version_2: true }).then_some(("GIT_PROTOCOL", "version=2")));
     let start = async {
         let (mut pipes, mut first_words) = (Piped::spawn(ssh)?, BytesMut::with_capacity(READ_SIZE));
@@ -108,7 +67,7 @@ pub async fn relay(git: &mut Git<'_>, place: &Place, service: Service, server: S
     let Server { pipes, first_words: mut heard } = server;
     let (mut output, mut input) = tokio::io::split(pipes);
     let broken = || Error::cannot("talk to the forge");
-    let mut start = bytes::Bytes::new();
+    let mut start: Pieces<'_> = stream::empty().boxed();
     if service == Service::Push {
         // The server says no more, once it has listed its refs, until it has the commands.
         loop {
@@ -131,11 +90,10 @@ pub async fn relay(git: &mut Git<'_>, place: &Place, service: Service, server: S
     }
     let outward = async {
         // A server that has stopped reading says why in the other direction.
-        if input.write_all(&start).await.is_ok() {
-            while let Ok(Some(bytes)) = git.from.receive().await
-                && input.write_all(&bytes).await.is_ok()
-            {}
-        }
+        let mut all = start.chain(pieces(&mut git.from).boxed());
+        while let Some(Ok(bytes)) = all.next().await
+            && input.write_all(&bytes).await.is_ok()
+        {}
         let _ = input.shutdown().await;
         std::future::pending().await
     };
@@ -164,8 +122,9 @@ pub async fn lfs_login(
     path: &str,
     operation: &str,
 ) -> Option<serde_json::Value> {
-    let _login = sandbox.share.logins.try_acquire().ok().filter(|_| may_use_keys(settings))?;
-    let mut ssh = ssh(sandbox, settings, forge, &format!("git-lfs-authenticate '{path}' {operation}"));
+    let _login = sandbox.share.logins.try_acquire().ok()?;
+    let login = SshLogin::to(sandbox, settings, forge, Repository::new(&forge.web.name, path).as_ref())?;
+    let mut ssh = ssh(sandbox, &login, &format!("git-lfs-authenticate '{path}' {operation}"));
     serde_json::from_slice(
         &timeout(LOGIN_TIMEOUT, ssh.stderr(Stdio::null()).output()).await.ok()?.ok()?.stdout,
     )

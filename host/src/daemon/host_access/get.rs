@@ -82,7 +82,7 @@ fn take(
     };
     parcel::pack(sources, open, |piece| {
         if let (Piece::Data(data), Some((_, secret))) = (&piece, found.borrow_mut().last_mut()) {
-            *secret |= secrets::holds_key(&data.0);
+            *secret |= secrets::holds_secret(&data.0);
         }
         spool.add(&piece)
     })?;

@@ -1,22 +1,34 @@
 //! Decides what a box may do with the user's access. Nothing here does any I/O.
 
+mod comments;
 pub mod forges;
 pub mod graphql;
+pub mod pull_request;
 pub mod push;
 pub mod rest;
+mod search;
+mod tables;
 
 use boxlink::Repository;
-use boxlink::settings::{AgentAccess, Asking, GithubAccess, HostAccess, Settings};
+use boxlink::settings::{AgentAccess, Asking, GithubAccess, GithubReach, HostAccess, Settings};
+use serde_json::Value;
 
 /// What a box is trying to do, as far as it matters to the user.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
+    /// Reading one repository, or with none what is open to anybody.
     Read,
+    /// A read that may show any repository of the user's.
+    ReadAll,
+    ReadUnknown,
     PushOwn,
     Advance,
     OwnPullRequest,
     Comment,
+    /// Re-running the checks of one of the box's own branches.
     RerunCi,
+    RerunOther,
+    Label,
     LfsUpload,
     PushOther,
     /// A push to a branch that would, or might, drop commits from it.
@@ -28,7 +40,7 @@ pub enum Kind {
     ChangeBase,
     Approve,
     Merge,
-    SlashCommand,
+    BotCommand,
     MoveRef,
     OtherWrite,
     /// Getting a credential, or adding one to the account.
@@ -61,6 +73,10 @@ impl Kind {
     pub fn words(self) -> &'static str {
         match self {
             Self::Read => "read",
+            Self::ReadAll => "read across all your repositories",
+            Self::ReadUnknown => "make a read that boxlink does not know",
+            Self::RerunOther => "re-run other workflows than its own branches' checks",
+            Self::Label => "change labels",
             Self::PushOwn => "push its own branches",
             Self::Advance => "fast-forward the branch that it was put on",
             Self::OwnPullRequest => "open and edit its own pull requests",
@@ -76,7 +92,7 @@ impl Kind {
             Self::ChangeBase => "change a pull request's base",
             Self::Approve => "approve pull requests",
             Self::Merge => "merge",
-            Self::SlashCommand => "comment with a command for a bot",
+            Self::BotCommand => "comment with a command for a bot",
             Self::MoveRef => "move refs through the API",
             Self::OtherWrite => "write through the API",
             Self::Credential => "get or add a credential",
@@ -105,6 +121,12 @@ impl Need {
         Self { kind, repository: repository.cloned(), target: String::new() }
     }
 
+    /// A wiki is read as part of its repository.
+    pub fn read(repository: &Repository) -> Self {
+        let path = repository.path.strip_suffix(".wiki").unwrap_or(&repository.path).into();
+        Self::new(Kind::Read, Some(&Repository { path, ..repository.clone() }))
+    }
+
     pub fn about(self, target: impl ToString) -> Self {
         Self { target: target.to_string(), ..self }
     }
@@ -112,8 +134,9 @@ impl Need {
     /// What a grant for it says.
     pub fn words(&self) -> String {
         let target = if self.target.is_empty() { String::new() } else { format!(" ({})", self.target) };
+        let link = if self.kind == Kind::Read { " " } else { " in " };
         let place =
-            self.repository.as_ref().map(|repository| format!(" in {repository}")).unwrap_or_default();
+            self.repository.as_ref().map(|repository| format!("{link}{repository}")).unwrap_or_default();
         format!("{}{target}{place}", self.kind.words())
     }
 }
@@ -137,10 +160,12 @@ pub enum Verdict {
 
 pub const HOST_ACCESS: &str = "host.access";
 pub const BROWSER: &str = "browser";
+pub const REACH: &str = "github.read";
 const ACCESS: &str = "github.access";
 
-/// `project` is the repositories that are the project's.
-pub fn decide(need: &Need, door: Door, settings: &Settings, project: &[Repository]) -> Verdict {
+pub fn decide(need: &Need, door: Door, settings: &Settings, standing: &Standing) -> Verdict {
+    let is_in =
+        |list: &[Repository]| need.repository.as_ref().is_some_and(|repository| list.contains(repository));
     let by_agent = door == Door::Ssh && settings.ssh_agent == AgentAccess::On;
     match (need.kind, settings.github_access, settings.asking) {
         (Kind::Credential, ..) => Verdict::Deny("always", None),
@@ -154,16 +179,24 @@ pub fn decide(need: &Need, door: Door, settings: &Settings, project: &[Repositor
         (Kind::Browse, ..) => Verdict::Ask(BROWSER),
         (Kind::ForgeLogin, ..) => Verdict::Ask("always"),
         (Kind::Network, ..) => Verdict::Ask("net.allow"),
-        (Kind::Read, GithubAccess::Off, _) if by_agent => Verdict::Allow("ssh.agent"),
+        (Kind::Read | Kind::ReadAll | Kind::ReadUnknown, GithubAccess::Off, _) if !by_agent => {
+            Verdict::Deny(ACCESS, Some(GithubAccess::Read))
+        }
+        (Kind::ReadUnknown, ..) => Verdict::Ask("always"),
+        (Kind::ReadAll, ..) if settings.github_reach == GithubReach::Project => Verdict::Ask(REACH),
+        (Kind::Read, ..)
+            if need.repository.as_ref().is_some_and(|named| !standing.may_read(named, settings)) =>
+        {
+            Verdict::Ask(REACH)
+        }
+        (Kind::Read, GithubAccess::Off, _) => Verdict::Allow("ssh.agent"),
+        (Kind::Read | Kind::ReadAll, ..) => Verdict::Allow(ACCESS),
         (_, GithubAccess::Off, _) if by_agent => Verdict::Ask("ssh.agent"),
-        (Kind::Read, GithubAccess::Off, _) => Verdict::Deny(ACCESS, Some(GithubAccess::Read)),
-        (Kind::Read, ..) => Verdict::Allow(ACCESS),
         (_, GithubAccess::Off | GithubAccess::Read, _) => Verdict::Deny(ACCESS, Some(GithubAccess::Push)),
         (_, _, Asking::Never) => Verdict::Allow("approvals.ask"),
         (_, _, Asking::Always) => Verdict::Ask("approvals.ask"),
-        _ if !need.repository.as_ref().is_some_and(|repository| project.contains(repository)) => {
-            Verdict::Ask("github.repos")
-        }
+        (Kind::OwnPullRequest | Kind::Comment, ..) if is_in(&standing.upstream) => Verdict::Allow(ACCESS),
+        _ if !is_in(&standing.project) => Verdict::Ask("github.repos"),
         (kind, ..) if kind.is_routine() => Verdict::Allow(ACCESS),
         _ => Verdict::Ask(ACCESS),
     }
@@ -172,8 +205,12 @@ pub fn decide(need: &Need, door: Door, settings: &Settings, project: &[Repositor
 /// What the rules need to know about one box.
 #[derive(Debug, Clone, Default)]
 pub struct Standing {
-    /// The project's repositories.
+    /// The repositories that the project is pushed to.
     pub project: Vec<Repository>,
+    /// Its other remotes and what it is a fork of, where its pull requests may go.
+    pub upstream: Vec<Repository>,
+    /// Its submodules, and what is known to be public or has just been allowed.
+    pub readable: Vec<Repository>,
     /// Patterns for the full names of the refs that are the box's own.
     pub own_refs: Vec<String>,
     /// The branch that the user put the box on, unless that is the default branch.
@@ -181,6 +218,16 @@ pub struct Standing {
 }
 
 impl Standing {
+    pub fn may_read(&self, repository: &Repository, settings: &Settings) -> bool {
+        settings.github_reach == GithubReach::All
+            || [&self.project, &self.upstream, &self.readable].iter().any(|list| list.contains(repository))
+    }
+
+    /// Whether a pull request or a run from this branch of this repository is the box's own.
+    pub fn owns_head(&self, repository: Option<&Repository>, branch: &str) -> bool {
+        repository.is_some_and(|repository| self.project.contains(repository)) && self.owns_branch(branch)
+    }
+
     pub fn owns_ref(&self, name: &str) -> bool {
         self.own_refs.iter().any(|pattern| wildmatch::WildMatch::new(pattern).matches(name))
     }
@@ -191,42 +238,18 @@ impl Standing {
     }
 }
 
-/// Whether any text in a comment or review would make a bot act in the user's name.
-pub fn commands_a_bot(value: &serde_json::Value) -> bool {
-    const BOTS: [&str; 7] =
-        ["@bors", "@dependabot", "@mergify", "@mergifyio", "@rustbot", "@pytorchbot", "@renovate"];
-    let is_command = |line: &str| {
-        let line = line.trim_start_matches(|c: char| !c.is_ascii_graphic()).to_lowercase();
-        let slash =
-            line.strip_prefix('/').is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_alphabetic()));
-        slash
-            || line.starts_with("bors ")
-            || line.starts_with("atlantis ")
-            || BOTS.iter().any(|bot| line.contains(bot))
-    };
-    match value {
-        serde_json::Value::String(text) => text.split(['\n', '\r']).any(is_command),
-        serde_json::Value::Array(items) => items.iter().any(commands_a_bot),
-        serde_json::Value::Object(fields) => {
-            fields.iter().any(|(name, value)| name != "path" && commands_a_bot(value))
-        }
-        _ => false,
+/// A repository as an answer of the forge's names it.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Named {
+    pub repository: Repository,
+    /// Whether the answer says that it is not private.
+    pub is_public: bool,
+}
+
+impl Named {
+    pub fn new(host: &str, name: &Value, is_private: &Value) -> Option<Self> {
+        Some(Self { repository: Repository::new(host, name.as_str()?)?, is_public: *is_private == false })
     }
-}
-
-/// What a comment or a review with this content is.
-pub fn remark_kinds(content: &serde_json::Value) -> Vec<Kind> {
-    let event = &content["event"];
-    let harmless = event.is_null() || matches!(event.as_str(), Some("COMMENT" | "REQUEST_CHANGES"));
-    let risks = [(!harmless).then_some(Kind::Approve), commands_a_bot(content).then_some(Kind::SlashCommand)];
-    Some(risks.into_iter().flatten().collect::<Vec<_>>())
-        .filter(|risks| !risks.is_empty())
-        .unwrap_or(vec![Kind::Comment])
-}
-
-/// Bots read a pull request's description as they do its comments.
-pub fn description_risk(kinds: &[Kind], content: &serde_json::Value) -> Option<Kind> {
-    (kinds.contains(&Kind::OwnPullRequest) && commands_a_bot(&content["body"])).then_some(Kind::SlashCommand)
 }
 
 /// About the most that one value takes once it is parsed.

@@ -76,6 +76,11 @@ pub struct Arriving {
 }
 
 impl Arriving {
+    /// What has come after the commands.
+    pub fn take_pack(&mut self) -> bytes::BytesMut {
+        self.bytes.split_off(self.scanned)
+    }
+
     /// Returns the commands once they are complete.
     pub fn add(&mut self, piece: &[u8]) -> Result<Option<Commands>, Error> {
         self.bytes.extend_from_slice(piece);

@@ -94,6 +94,11 @@ pub fn refusal(error: &Error, as_json: bool) -> Response<Body> {
     }
 }
 
+/// What a forge says of a repository that is not there.
+pub fn not_found() -> Response<Body> {
+    respond(StatusCode::NOT_FOUND, "application/json", r#"{"message":"Not Found","status":"404"}"#)
+}
+
 pub fn strip_hop_headers(headers: &mut HeaderMap) {
     let named = headers
         .get_all(header::CONNECTION)

@@ -5,16 +5,17 @@ use boxlink::{Error, ErrorKind, Result};
 use hyper::header::{self, HeaderValue};
 use hyper::{HeaderMap, Method, Response, StatusCode, Uri};
 
-use super::body::Body;
+use super::body::{self, Body};
 use super::intercept::Exchange;
 use super::upstream::{self, Scheme};
 use super::vault::{self, Link};
-use super::{api, git, lfs, net, placeholder};
+use super::{git, graphql, lfs, net, placeholder, rest};
 use crate::daemon::approvals::{Ask, authorise, refuse};
 use crate::daemon::boxes::Managed;
 use crate::daemon::credentials::Secret;
 use crate::daemon::policy::forges::{Flavour, Forge, Service};
 use crate::daemon::policy::{Door, Kind, Need};
+use crate::daemon::repositories;
 
 /// When a request gets the user's token.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -44,21 +45,22 @@ pub async fn handle(mut exchange: Exchange<'_>, forge: &Forge, content: Body) ->
         }
     }
     exchange.head.headers.remove(header::COOKIE);
+    if let Some(target) = &target
+        && repositories::is_missing(sandbox, &exchange.settings, &target.repository).await
+    {
+        return Ok(body::not_found());
+    }
     match (service, target) {
         (_, Some(target)) if target.is_lfs() => lfs::handle(exchange, forge, &target, content).await,
         (_, Some(target)) => git::handle(exchange, forge, &target, content).await,
-        (Service::GraphQl, _) => api::graphql(exchange, forge, content).await,
-        (Service::Rest(path), _) => api::rest(exchange, forge, path, content).await,
-        (Service::Uploads(path), _) => api::upload(exchange, forge, path, content).await,
-        (Service::Web | Service::Archives, None) if exchange.is_read() => {
-            let ask = Ask::new("web", exchange.describe()).needing([Need::new(Kind::Read, None)]);
-            authorise(sandbox, &ask, Door::Https, Some(exchange.caller)).await?;
-            if forge.flavour == Flavour::Other {
-                // Its API is not understood, so none of it gets the token.
-                return exchange.send(super::empty()).await;
-            }
-            send(exchange, forge, Login::InPlaceOfPlaceholder, super::empty()).await
+        (Service::GraphQl, _) => graphql::handle(exchange, forge, content).await,
+        (Service::Rest(path), _) => rest::handle(exchange, forge, path, content).await,
+        (Service::Uploads(path), _) => rest::upload(exchange, forge, path, content).await,
+        (Service::Gists, _) if exchange.is_read() || path.ends_with("/git-upload-pack") => {
+            anonymously(exchange, forge, content).await
         }
+        (Service::Web, None) if exchange.is_read() => page(exchange, forge, &path).await,
+        (Service::Files(path), None) if exchange.is_read() => page(exchange, forge, path).await,
         _ => Err(refuse(
             sandbox,
             "web",
@@ -67,7 +69,33 @@ pub async fn handle(mut exchange: Exchange<'_>, forge: &Forge, content: Body) ->
     }
 }
 
-fn has_placeholder(exchange: &Exchange<'_>) -> bool {
+/// A page or a file gets the token only as part of a repository that the box may read.
+async fn page(exchange: Exchange<'_>, forge: &Forge, path: &str) -> Result<Response<Body>> {
+    // Of another forge's routes, none is understood.
+    let wants_token = forge.flavour != Flavour::Other && has_placeholder(&exchange);
+    let need = match forge.repository_at(path).filter(|_| wants_token) {
+        // Only those who can read the issue that has an attachment know its name.
+        Some(named) if named.path.starts_with("user-attachments/") => Need::new(Kind::Read, None),
+        Some(named) if !repositories::is_missing(exchange.sandbox, &exchange.settings, &named).await => {
+            Need::read(&named)
+        }
+        _ => return anonymously(exchange, forge, body::empty()).await,
+    };
+    let ask = Ask::new("web", exchange.describe()).needing([need]);
+    authorise(exchange.sandbox, &ask, Door::Https, Some(exchange.caller)).await?;
+    send(exchange, forge, Login::InPlaceOfPlaceholder, body::empty()).await
+}
+
+async fn anonymously(mut exchange: Exchange<'_>, forge: &Forge, content: Body) -> Result<Response<Body>> {
+    let ask = Ask::new("web", exchange.describe()).needing([Need::new(Kind::Read, None)]);
+    authorise(exchange.sandbox, &ask, Door::Https, Some(exchange.caller)).await?;
+    if has_placeholder(&exchange) {
+        exchange.head.headers.remove(header::AUTHORIZATION);
+    }
+    send(exchange, forge, Login::InPlaceOfPlaceholder, content).await
+}
+
+pub fn has_placeholder(exchange: &Exchange<'_>) -> bool {
     let stand_in = placeholder::of(exchange.sandbox.id(), placeholder::FORGE);
     exchange
         .head
@@ -122,8 +150,19 @@ pub async fn send(
 
 /// Only these lead where the forge chooses. A login or a wiki can lead where anybody does.
 fn is_download(path: &str) -> bool {
-    const NAMES: [&str; 9] =
-        ["archive", "assets", "download", "files", "logs", "raw", "tarball", "zip", "zipball"];
+    const NAMES: [&str; 11] = [
+        "archive",
+        "assets",
+        "databases",
+        "download",
+        "fetch-report",
+        "files",
+        "logs",
+        "raw",
+        "tarball",
+        "zip",
+        "zipball",
+    ];
     !path.starts_with("/login")
         && !path.contains("/../")
         && !path.contains("/./")
@@ -145,17 +184,19 @@ fn redirected(
         return response;
     };
     let has_token = url.query().is_some_and(|query| query.split('&').any(|pair| pair.starts_with("token=")));
+    // A storage server takes a signature in the query in place of a login.
+    let is_signed = url.query().is_some()
+        && upstream::server_of(&url)
+            .is_some_and(|server| server.port == 443 && !forge.servers().contains(&server));
     if has_token && !is_download {
-        response = super::body::refusal(
-            &refuse(sandbox, "web", "this redirects with a token, and is no download"),
-            false,
-        );
-    } else if has_token {
+        response =
+            body::refusal(&refuse(sandbox, "web", "this redirects with a token, and is no download"), false);
+    } else if has_token || (is_signed && is_download) {
         let stand_in = sandbox
             .proxy
             .vault
             .keep(&forge.web, Link { url, headers: HeaderMap::new(), method: Method::GET });
-        let mut redirect = super::body::respond(response.status(), "text/plain", "");
+        let mut redirect = body::respond(response.status(), "text/plain", "");
         redirect.headers_mut().extend(HeaderValue::from_str(&stand_in).map(|url| (header::LOCATION, url)));
         response = redirect;
     } else if let Some(server) = upstream::server_of(&url).filter(|server| is_download && server.port == 443)

@@ -1,16 +1,14 @@
 //! git's smart HTTP.
 
-use std::io;
-
 use boxlink::{Error, Repository, Result};
-use futures_util::{StreamExt, stream};
+use futures_util::StreamExt;
 use http_body_util::BodyExt;
 use hyper::{Method, Response, StatusCode, header};
 
 use super::body::{self, Body};
 use super::forge::{self, Login};
 use super::intercept::Exchange;
-use crate::daemon::approvals::{authorise, refuse, rule};
+use crate::daemon::approvals::{authorise, refuse};
 use crate::daemon::policy::forges::{Flavour, Forge};
 use crate::daemon::policy::{self, Door};
 use crate::daemon::push::{self, Push};
@@ -54,17 +52,16 @@ pub async fn handle(
     content: Body,
 ) -> Result<Response<Body>> {
     let (sandbox, repository) = (exchange.sandbox, &target.repository);
-    let fetch = push::fetching(repository);
+
     match (&exchange.head.method, target.tail.as_str(), exchange.head.uri.query()) {
         (&Method::GET, "/info/refs", Some("service=git-upload-pack")) => {
-            authorise(sandbox, &fetch, Door::Https, None).await?
+            authorise(sandbox, &push::fetching(repository), Door::Https, Some(exchange.caller)).await?
         }
-        // A fetch takes several of these, and its first request has been logged.
         (&Method::POST, "/git-upload-pack", None) => {
-            _ = rule(sandbox, &fetch, Door::Https).map_err(|denial| denial.error)?
+            push::may_read(sandbox, repository, Door::Https, exchange.caller).await?
         }
         (&Method::GET, "/info/refs", Some("service=git-receive-pack")) => {
-            push::may_try(sandbox, repository, Door::Https).await?
+            push::may_try(sandbox, repository, Door::Https, exchange.caller).await?
         }
         (&Method::POST, "/git-receive-pack", None) => {
             return push(exchange, forge, repository, content).await;
@@ -81,7 +78,7 @@ async fn push(
     mut content: Body,
 ) -> Result<Response<Body>> {
     let sandbox = exchange.sandbox;
-    push::may_try(sandbox, repository, Door::Https).await?;
+    push::may_try(sandbox, repository, Door::Https, exchange.caller).await?;
     if exchange.head.headers.contains_key(header::CONTENT_ENCODING) {
         return Err(refuse(sandbox, "git.push", "a compressed push cannot be judged"));
     }
@@ -98,7 +95,8 @@ async fn push(
     if commands.updates.is_empty() {
         return Ok(report(Vec::new()));
     }
-    let read = match start.authorise(&commands, repository, Door::Https, exchange.caller).await {
+    let rest = (&mut content).into_data_stream().boxed();
+    let read = match start.authorise(&commands, rest, repository, Door::Https, exchange.caller).await {
         Ok(read) => read,
         Err(error) => {
             // git reads the report only once it has sent its pack.
@@ -106,6 +104,6 @@ async fn push(
             return Ok(report(commands.refusal(&error.to_string())));
         }
     };
-    let whole = stream::once(async { io::Result::Ok(read) }).chain(content.into_data_stream());
+    let whole = read.chain(content.into_data_stream());
     forge::send(exchange, forge, Login::Always, body::streamed(whole)).await
 }

@@ -64,7 +64,7 @@ pub async fn handle(
         Need::new(kind, Some(repository)).about(if kind == Kind::OtherWrite { "LFS locks" } else { "" });
     let mut ask =
         Ask::new("lfs", format!("LFS {} in {repository}", if tail == BATCH { operation } else { "locks" }))
-            .needing([need]);
+            .needing([Need::read(repository), need]);
     ask.details.push(request.to_string());
     let door = if exchange.settings.github_access == GithubAccess::Off { Door::Ssh } else { Door::Https };
     authorise(sandbox, &ask, door, Some(exchange.caller)).await?;

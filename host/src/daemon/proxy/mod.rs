@@ -5,6 +5,7 @@ pub mod authority;
 mod body;
 mod forge;
 mod git;
+mod graphql;
 mod http2;
 mod intercept;
 mod keys;
@@ -13,6 +14,7 @@ mod net;
 pub mod outside;
 pub mod placeholder;
 mod plain;
+mod rest;
 mod scrub;
 pub mod upstream;
 mod vault;
@@ -165,6 +167,7 @@ async fn route(sandbox: &Managed, target: &str) -> Result<Route> {
 pub fn narrows(before: &Settings, now: &Settings) -> bool {
     let source = |settings: &Settings| (settings.credentials, settings.credential_command.clone());
     now.github_access < before.github_access
+        || now.github_reach < before.github_reach
         || now.ssh_agent < before.ssh_agent
         || (before.github_access != GithubAccess::Off && source(now) != source(before))
         || Forge::all(before).iter().any(|forge| !Forge::all(now).contains(forge))

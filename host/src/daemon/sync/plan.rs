@@ -12,7 +12,8 @@ use super::state::{Agreed, Base, Origin, Outcome};
 use super::verdict::{Case, Verdict, follow_renames};
 use crate::daemon::blocking;
 use crate::daemon::boxes::Managed;
-use crate::daemon::workspace::secrets;
+use crate::daemon::workspace::git::Git;
+use crate::daemon::workspace::{filters, secrets};
 
 /// What a sync would do.
 #[derive(Default)]
@@ -230,9 +231,9 @@ impl Survey<'_> {
     ) -> Result<(HashMap<OsBytes, Action>, Option<String>)> {
         let (git, direction, with_env) =
             (self.host.git.clone(), self.direction, self.env != EnvFiles::Without);
-        blocking(move || match direction {
+        let screen = move |git: &Git, paths: &[OsBytes]| match direction {
             Direction::Download => {
-                let excluded = rules::screen(&git, &paths, &listed, with_env)
+                let excluded = rules::screen(git, paths, &listed, with_env)
                     .map_err(Error::cannot("apply the host's ignore rules"))?;
                 Ok((excluded, git.maybe(&["config", "core.hooksPath"])))
             }
@@ -247,8 +248,22 @@ impl Survey<'_> {
                     Ok(_) => None,
                     Err(error) => Some((path, Action::Refuse(boxlink_protocol::os::reason(&error)))),
                 };
-                Ok((untracked.filter_map(held_back).collect(), None))
+                Ok::<_, Error>((untracked.filter_map(held_back).collect::<HashMap<_, _>>(), None))
             }
+        };
+        blocking(move || {
+            let (mut excluded, hooks) = screen(&git, &paths)?;
+            let open: Vec<_> = paths.into_iter().filter(|path| !excluded.contains_key(path)).collect();
+            let protected =
+                filters::protected_in_project(&git, &open).map_err(Error::cannot("read git's attributes"))?;
+            // A new file may come out, since the host's filter then protects it.
+            let is_at_risk =
+                |path: &OsBytes| direction == Direction::Upload || git.folder().join(path.as_path()).exists();
+            let why = "a git filter protects it, so the box has only its committed form";
+            excluded.extend(
+                protected.into_iter().filter(is_at_risk).map(|path| (path, Action::Skip(why.into()))),
+            );
+            Ok((excluded, hooks))
         })
         .await
     }

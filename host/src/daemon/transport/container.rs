@@ -45,6 +45,18 @@ impl Cli<'_> {
         }
     }
 
+    /// The engine unpacks it from outside, so the container needs no shell.
+    pub async fn place_guest(self, name: &str, guest: &std::path::Path) -> io::Result<()> {
+        let (guest, mut header) = (std::fs::read(guest)?, tar::Header::new_gnu());
+        header.set_size(guest.len() as u64);
+        header.set_mode(0o755);
+        let mut archive = tar::Builder::new(tempfile::tempfile()?);
+        archive.append_data(&mut header, PLACED_GUEST.trim_start_matches('/'), guest.as_slice())?;
+        let mut archive = archive.into_inner()?;
+        archive.rewind()?;
+        self.run_with_input(&["cp", "-", &format!("{name}:/")], archive.into()).await.map(drop)
+    }
+
     /// The image's processor, as `uname -m` would name it.
     pub async fn arch_of(self, image: &str) -> io::Result<String> {
         Ok(match self.run(&["image", "inspect", "--format", "{{.Architecture}}", image]).await?.as_str() {
@@ -79,19 +91,10 @@ pub async fn connect(dial: &Dial<'_>, engine: Engine, name: &str) -> Result<Conn
     }
 }
 
-/// The engine unpacks it from outside, so the container needs no shell.
 async fn place_guest(dial: &Dial<'_>, cli: Cli<'_>, name: &str) -> Result<(), Unreached> {
     let arch =
         cli.arch_of(&cli.run(&["container", "inspect", "--format", "{{.Image}}", name]).await?).await?;
-    let guest = std::fs::read(
-        guest_binary::find(dial.settings, &arch).map_err(|error| Unreached::Refused(error.to_string()))?,
-    )?;
-    let mut header = tar::Header::new_gnu();
-    header.set_size(guest.len() as u64);
-    header.set_mode(0o755);
-    let mut archive = tar::Builder::new(tempfile::tempfile()?);
-    archive.append_data(&mut header, PLACED_GUEST.trim_start_matches('/'), guest.as_slice())?;
-    let mut archive = archive.into_inner()?;
-    archive.rewind()?;
-    Ok(cli.run_with_input(&["cp", "-", &format!("{name}:/")], archive.into()).await.map(drop)?)
+    let guest =
+        guest_binary::find(dial.settings, &arch).map_err(|error| Unreached::Refused(error.to_string()))?;
+    Ok(cli.place_guest(name, &guest).await?)
 }

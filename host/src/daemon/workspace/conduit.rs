@@ -18,7 +18,7 @@ use nix::unistd::Pid;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::Child;
 
-use super::git::{Git, judge};
+use super::git::{Git, MAX_OBJECT, judge};
 
 /// Stands for the box's repository among git's arguments.
 pub const BOX: &str = "BOX";
@@ -27,9 +27,6 @@ pub const BOX: &str = "BOX";
 const MAX_ADVERTISEMENT: usize = 256 << 10;
 
 const TIME_LIMIT: Duration = Duration::from_secs(600);
-
-/// The most memory that the host's git gives to one object.
-const MAX_OBJECT: u64 = 1 << 30;
 
 /// How much is kept of what either git says. The host's repeats whatever the box's tells it.
 const MAX_COMPLAINT: u64 = 2000;
@@ -73,7 +70,6 @@ pub async fn exchange(
         .chain(words)
         .map(|&word| if word == BOX { url.as_str() } else { word });
     let mut command = tokio::process::Command::from(git.command(&words.collect::<Vec<_>>()));
-    // A small delta can stand for an object of any size.
     command.env("GIT_ALLOC_LIMIT", MAX_OBJECT.to_string());
     // SAFETY: the closure makes one system call.
     unsafe { command.pre_exec(move || Ok(fcntl(&theirs, FcntlArg::F_SETFD(FdFlag::empty())).map(drop)?)) };

@@ -1,15 +1,20 @@
 //! Runs the host's git for the daemon: with no hooks, no prompts, and nothing from the daemon's own environment.
 
 use std::ffi::OsStr;
+use std::fmt::Write as _;
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use boxlink::rpc::Surroundings;
+use boxlink_protocol::git::quoted;
 use boxlink_protocol::os;
 
 pub const LIST_REFS: [&str; 2] = ["for-each-ref", "--format=%(refname) %(objectname)"];
+
+/// The most memory that the host's git gives to one object from a box. A small delta can stand for any size.
+pub const MAX_OBJECT: u64 = 1 << 30;
 
 /// git, in one folder, with the user's own configuration. Its calls block.
 #[derive(Debug, Clone)]
@@ -25,6 +30,20 @@ impl Git {
 
     pub fn at(&self, folder: impl Into<PathBuf>) -> Self {
         Self::new(folder, &self.surroundings)
+    }
+
+    pub fn with(&self, variable: &str, value: &str) -> Self {
+        let mut git = self.clone();
+        git.surroundings.variables.insert(variable.into(), value.into());
+        git
+    }
+
+    /// The keys and values that `git config WORDS` lists. As in git, a key with no value is true.
+    pub fn config(&self, words: &[&str]) -> Vec<(String, String)> {
+        let listed = self.maybe(&[&["config", "--null"], words].concat()).unwrap_or_default();
+        let entries =
+            listed.split_terminator('\0').map(|entry| entry.split_once('\n').unwrap_or((entry, "true")));
+        entries.map(|(key, value)| (key.into(), value.into())).collect()
     }
 
     pub fn folder(&self) -> &Path {
@@ -170,4 +189,12 @@ pub fn judge(output: io::Result<std::process::Output>, fine: &[i32]) -> io::Resu
         .take(3)
         .collect();
     Err(io::Error::other(format!("git: {:.600}", causes.join("; "))))
+}
+
+/// Adds a setting to the text of a configuration file.
+pub fn setting(file: &mut String, key: &str, value: &str) {
+    let (section, name) = key.rsplit_once('.').unwrap_or_default();
+    let header =
+        section.split_once('.').map_or(section.into(), |(section, sub)| format!("{section} {}", quoted(sub)));
+    let _ = writeln!(file, "[{header}]\n\t{name} = {}", quoted(value));
 }

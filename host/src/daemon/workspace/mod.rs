@@ -4,13 +4,16 @@ pub mod branches;
 pub mod catch_up;
 mod conduit;
 pub mod dropped;
+pub mod filters;
 pub mod git;
+mod hooks;
 pub mod landing;
 pub mod objects;
 mod populate;
 pub mod project;
 pub mod pushed;
 mod remote;
+pub mod remotes;
 pub mod secrets;
 pub mod seed;
 pub mod unsaved;
@@ -24,6 +27,7 @@ use boxlink_protocol::os::OsBytes;
 use serde::{Deserialize, Serialize};
 
 use self::git::Git;
+pub use self::populate::covers;
 use super::blocking;
 use super::boxes::{Managed, layout};
 

@@ -1,5 +1,6 @@
 //! Gives a new box its checkout, as a copy or as mounts. The box needs no git for either.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -9,9 +10,10 @@ use boxlink_protocol::os::{OsBytes, about};
 use boxlink_protocol::sync::{Listing, Root, list_repository};
 use boxlink_protocol::tree::{self, Destination, Sources};
 
+use super::filters::Filters;
 use super::git::Git;
 use super::seed::Source;
-use super::{secrets, work};
+use super::{hooks, secrets, work};
 use crate::daemon::boxes::{Managed, layout};
 use crate::daemon::{blocking, copy, sync};
 
@@ -33,6 +35,9 @@ struct Repository {
     /// From the top of the project.
     path: PathBuf,
     listing: Listing,
+    filters: Filters,
+    /// Its files that those protect, in order.
+    protected: Vec<Vec<u8>>,
 }
 
 /// The project first, then its submodules that are checked out. The second list is those that are not.
@@ -50,7 +55,12 @@ fn survey(git: &Git) -> io::Result<(Vec<Repository>, Vec<PathBuf>)> {
                 absent.push(submodule)
             }
         }
-        found.push(Repository { path, listing });
+        let its_git = git.at(git.folder().join(&path));
+        let (filters, tracked) =
+            (Filters::of(&its_git), listing.index.iter().map(|entry| entry.path.as_slice()));
+        let protected =
+            filters.protected(&its_git, tracked.chain(listing.untracked.iter().map(Vec::as_slice)))?;
+        found.push(Repository { path, listing, filters, protected });
     }
     Ok((found, absent))
 }
@@ -67,7 +77,24 @@ impl Repository {
         let source = Source::read(git.at(git.folder().join(&self.path)))?;
         let branch = self.path.as_os_str().is_empty().then_some(checkout.branch.as_str());
         branch.map_or(Ok(()), |branch| source.make_mirror(&box_folder.join(layout::MIRROR), branch))?;
-        source.make_private(at, branch, &self.listing.index).map(|()| source.head)
+        source.make_private(at, branch, &self.listing.index, &self.filters).map(|()| source.head)
+    }
+
+    fn protects(&self, path: &[u8]) -> bool {
+        self.protected.binary_search_by(|protected| protected.as_slice().cmp(path)).is_ok()
+    }
+
+    /// Writes the committed form of its protected files below `top`, and returns their paths in the project.
+    fn write_protected(&self, git: &Git, top: &Path) -> io::Result<Vec<OsBytes>> {
+        let tracked =
+            self.listing.index.iter().filter(|entry| self.protects(&entry.path) && !entry.skip_worktree);
+        let tracked: Vec<_> = tracked.map(|entry| entry.path.clone()).collect();
+        self.filters.write_committed(
+            &git.at(git.folder().join(&self.path)),
+            &tracked,
+            &top.join(&self.path),
+        )?;
+        Ok(tracked.iter().map(|path| self.in_project(path)).collect())
     }
 
     /// The files that go in and are not as they were committed, from the top of the project.
@@ -76,13 +103,18 @@ impl Repository {
         let changed: Vec<_> = match git.at(git.folder().join(&self.path)).bytes(&words) {
             Ok(listed) => listed
                 .split(|&byte| byte == 0)
-                .filter(|path| !path.is_empty())
+                .filter(|path| !path.is_empty() && !self.protects(path))
                 .map(|path| self.in_project(path))
                 .collect(),
             // There is no commit yet.
             Err(_) => self.listing.index.iter().map(|entry| self.in_project(&entry.path)).collect(),
         };
-        let untracked = self.listing.untracked.iter().map(|path| self.in_project(path));
+        let untracked = self
+            .listing
+            .untracked
+            .iter()
+            .filter(|path| !self.protects(path))
+            .map(|path| self.in_project(path));
         changed.into_iter().chain(untracked.filter(|path| !is_left_out(git.folder(), &path.0))).collect()
     }
 
@@ -108,9 +140,16 @@ fn is_left_out(top: &Path, untracked: &[u8]) -> bool {
 fn working_files(top: &Path, repositories: &[Repository]) -> io::Result<(Vec<OsBytes>, Vec<OsBytes>)> {
     let (mut files, mut left_out, mut root) = (Vec::new(), Vec::new(), Root::open(top)?);
     for repository in repositories {
-        files.extend(repository.listing.index.iter().map(|entry| repository.in_project(&entry.path)));
-        for path in repository.listing.untracked.iter().map(|path| repository.in_project(path)) {
-            if is_left_out(top, &path.0) { &mut left_out } else { &mut files }.push(path);
+        let tracked = repository.listing.index.iter().filter(|entry| !repository.protects(&entry.path));
+        files.extend(tracked.map(|entry| repository.in_project(&entry.path)));
+        for untracked in &repository.listing.untracked {
+            let path = repository.in_project(untracked);
+            if repository.protects(untracked) || is_left_out(top, &path.0) {
+                &mut left_out
+            } else {
+                &mut files
+            }
+            .push(path);
         }
     }
     files.sort_unstable();
@@ -153,7 +192,8 @@ pub async fn clone(
         let mut heads = repositories.iter().map(seed).collect::<io::Result<Vec<_>>>().map_err(cannot())?;
         let mut start = repositories[0].start(&git, heads.swap_remove(0), &folder);
         start.uncommitted.extend(repositories[1..].iter().flat_map(|submodule| submodule.uncommitted(&git)));
-        Ok(start)
+        let protected = repositories.iter().map(|repository| repository.write_protected(&git, &at));
+        Ok((start, protected.collect::<io::Result<Vec<_>>>().map_err(cannot())?.concat()))
     });
     let (top, listed) = (checkout.top.clone(), files.clone());
     let send = move |writer| tree::send_listed(&top, listed.iter().map(|path| path.0.as_slice()), writer);
@@ -162,8 +202,7 @@ pub async fn clone(
         sync::as_arrived(&session, &path, files).await
     };
     let (packed, copied) = tokio::join!(packing, copying);
-    let start = packed?;
-    sync::record_start(sandbox, copied?, &start.uncommitted).await?;
+    let ((start, protected), mut base) = (packed?, copied?);
     let sources = Sources { paths: vec![stage.path().join(".").into()], ..Sources::default() };
     complete(
         copy::send_tree(&session, into_workspace(), Default::default(), move |writer| {
@@ -171,6 +210,10 @@ pub async fn clone(
         })
         .await?,
     )?;
+    if !protected.is_empty() {
+        base.extend(sync::as_arrived(&session, &path, protected).await?);
+    }
+    sync::record_start(sandbox, base, &start.uncommitted).await?;
     Ok((path, left_out, start))
 }
 
@@ -216,7 +259,7 @@ pub fn mounts(checkout: &Checkout, git: &Git, box_folder: &Path) -> io::Result<(
     // The host's git runs in whatever repository stands at a submodule's path. A mount point cannot be
     // renamed, so the box can put none there.
     let submodules = repositories.iter().map(|repository| &repository.path).chain(&absent);
-    let pinned: std::collections::BTreeSet<_> =
+    let pinned: BTreeSet<_> =
         submodules.flat_map(|path| path.ancestors()).filter(|path| !path.as_os_str().is_empty()).collect();
     for path in pinned {
         fs::create_dir_all(top.join(path))?;
@@ -227,6 +270,37 @@ pub fn mounts(checkout: &Checkout, git: &Git, box_folder: &Path) -> io::Result<(
         });
     }
     Ok((mounts, repositories[0].start(git, heads.swap_remove(0), box_folder)))
+}
+
+/// The mounts that keep a box from changing what the host's git runs in a shared tree, or reading what a filter protects.
+///
+/// What they show is written in `stand_ins`.
+pub fn covers(git: &Git, stand_ins: &Path) -> io::Result<Vec<Mount>> {
+    let (top, mut covers) = (git.folder(), Vec::new());
+    for repository in survey(git)?.0 {
+        let run = hooks::run_from_tree(&git.at(top.join(&repository.path)), top)?;
+        covers.extend(run.into_iter().map(|path| Mount { source: path.clone(), path, writable: false }));
+        repository.write_protected(git, stand_ins)?;
+        for path in repository.protected.iter().map(|path| repository.in_project(path)) {
+            let (path, source) = (top.join(path.as_path()), stand_ins.join(path.as_path()));
+            if path.is_file() && path.canonicalize()? == path {
+                source.parent().map(fs::create_dir_all).transpose()?;
+                fs::File::options().create(true).append(true).open(&source)?;
+                covers.push(Mount { path, source, writable: false });
+            }
+        }
+    }
+    // The folders above them must stay where they are, and a mount point cannot be renamed.
+    let above: BTreeSet<PathBuf> =
+        covers.iter().flat_map(|cover| cover.path.ancestors()).map(Into::into).collect();
+    let is_covered = |folder: &PathBuf| covers.iter().any(|cover| folder.starts_with(&cover.path));
+    let pins: Vec<_> =
+        above.into_iter().filter(|folder| folder.starts_with(top) && !is_covered(folder)).collect();
+    Ok(pins
+        .into_iter()
+        .map(|path| Mount { source: path.clone(), path, writable: true })
+        .chain(covers)
+        .collect())
 }
 
 /// Covers the `.git` of each repository or worktree that merely lies in the working tree.

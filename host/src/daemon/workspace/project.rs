@@ -5,10 +5,12 @@ use std::io;
 use std::path::Path;
 
 use boxlink::rpc::Surroundings;
+use boxlink::settings::Settings;
 use boxlink::{BoxName, Checkout, Error, Home, Origin, Result, Workspace, public_url};
 
 use super::git::Git;
 use super::pushed;
+use super::remotes::{Remotes, Role};
 
 /// The start of the names of the remotes that stand for boxes.
 pub const BOX_REMOTES: &str = "boxlink-";
@@ -18,6 +20,7 @@ pub struct Found {
     pub checkout: Option<Checkout>,
     /// Where the project is published, even if the box gets no checkout of it.
     pub origin: Option<String>,
+    pub remotes: Remotes,
     pub branch: String,
 }
 
@@ -25,16 +28,32 @@ pub fn for_new_box(
     home: &Home,
     name: &BoxName,
     asked: Option<Workspace>,
+    settings: &Settings,
     caller: &Surroundings,
 ) -> Result<Found> {
     let checkout = find(name, asked, caller)?;
     let project = checkout.clone().or_else(|| find(name, None, caller).ok()?);
-    let origin = project.as_ref().and_then(|project| Some(project.origin.as_ref()?.url.clone()));
+    let remotes = project.as_ref().map(|Checkout { top, origin, .. }| {
+        Remotes::find(
+            &Git::new(top, caller),
+            origin.as_ref().map(|origin| origin.name.as_str()),
+            settings,
+            caller,
+        )
+    });
+    let remotes = remotes.unwrap_or_default();
+    let repository = remotes.with(Role::Origin).next().cloned();
+    let origin = repository.as_ref().map(|repository| format!("https://{repository}"));
     let git = project.map(|project| Git::new(project.git_dir, caller));
     let branch = pushed::fresh_branch(home, name, origin.as_deref(), git)?;
     Ok(Found {
-        checkout: checkout.map(|checkout| Checkout { branch: branch.clone(), ..checkout }),
+        checkout: checkout.map(|checkout| Checkout {
+            branch: branch.clone(),
+            origin: checkout.origin.map(|origin| Origin { repository, ..origin }),
+            ..checkout
+        }),
         origin,
+        remotes,
         branch,
     })
 }
@@ -94,7 +113,7 @@ fn describe(name: &BoxName, mode: Workspace, git: &Git) -> io::Result<Checkout> 
         let default = || git.maybe(&["symbolic-ref", &format!("refs/remotes/{name}/HEAD")]);
         let base =
             upstream.and_then(|full| branch_of(&name, &full)).or_else(|| branch_of(&name, &default()?));
-        Origin { name, url: urls.push, base }
+        Origin { name, url: urls.push, base, repository: None }
     });
     Ok(Checkout {
         mode,

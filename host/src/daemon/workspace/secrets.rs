@@ -7,6 +7,8 @@ use std::path::Path;
 use boxlink_protocol::sync::is_env_file;
 use wildmatch::WildMatch;
 
+use crate::daemon::coding_agents::setup::redact;
+
 const NAMES: &[&str] = &[
     "*.jks",
     "*.kdbx",
@@ -54,8 +56,8 @@ const FOLDERS: &[&str] = &[".aws", ".azure", ".docker", ".gnupg", ".kube", ".sec
 /// Env files with these endings show the form and hold no values.
 const TEMPLATES: &[&str] = &[".example", ".sample", ".template", ".dist"];
 
-/// How much of a file is searched for a private key.
-const SNIFF: u64 = 8 << 10;
+/// How much of a file is searched for a private key or a token.
+const SNIFF: u64 = 256 << 10;
 
 pub fn by_name(path: &[u8]) -> bool {
     let path = String::from_utf8_lossy(path).to_lowercase();
@@ -68,7 +70,7 @@ pub fn by_name(path: &[u8]) -> bool {
         || names.any(|folder| FOLDERS.contains(&folder))
 }
 
-/// Judges the file at `path` below `top` by its name, and by whether it starts with a private key.
+/// Judges the file at `path` below `top` by its name, and by what it starts with.
 pub fn is_secret(top: &Path, path: &[u8]) -> std::io::Result<bool> {
     let (file, mut start) = (top.join(boxlink_protocol::os::OsBytes(path.into()).as_path()), Vec::new());
     if by_name(path) {
@@ -77,11 +79,13 @@ pub fn is_secret(top: &Path, path: &[u8]) -> std::io::Result<bool> {
     if file.symlink_metadata().is_ok_and(|meta| meta.is_file()) {
         File::open(&file)?.take(SNIFF).read_to_end(&mut start)?;
     }
-    Ok(holds_key(&start))
+    Ok(holds_secret(&start))
 }
 
-pub fn holds_key(bytes: &[u8]) -> bool {
-    [concat!("PRIVATE ", "KEY-----"), concat!("PRIVATE ", "KEY BLOCK-----")]
-        .iter()
-        .any(|mark| memchr::memmem::find(bytes, mark.as_bytes()).is_some())
+pub fn holds_secret(bytes: &[u8]) -> bool {
+    let is_text = !bytes.contains(&0);
+    (is_text && redact::tokens(bytes, &[]).is_some())
+        || [concat!("PRIVATE ", "KEY-----"), concat!("PRIVATE ", "KEY BLOCK-----")]
+            .iter()
+            .any(|mark| memchr::memmem::find(bytes, mark.as_bytes()).is_some())
 }

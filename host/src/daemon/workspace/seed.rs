@@ -2,7 +2,6 @@
 //!
 //! It is written from scratch, so hooks, stashes, other branches and the host's settings cannot come along.
 
-use std::fmt::Write as _;
 use std::path::Path;
 use std::{fs, io};
 
@@ -11,14 +10,15 @@ use boxlink_protocol::git::quoted;
 use boxlink_protocol::os;
 use boxlink_protocol::sync::IndexEntry;
 
-use super::git::{Git, feed};
+use super::filters::Filters;
+use super::git::{Git, feed, setting};
 use super::project;
 
 /// Marks the commits that the host gave, which therefore are not the box's work.
 pub const SENT: &str = "refs/boxlink/sent";
 
 /// The settings that say who commits, and how files are to be compared with what is committed.
-const KEPT_SETTINGS: &str = r"^(user\.(name|email)|core\.(autocrlf|eol|excludesfile)|filter\.lfs\.(clean|smudge|process)|submodule\..*\.(url|active)|remote\..*\.(promisor|partialclonefilter))$";
+const KEPT_SETTINGS: &str = r"^(user\.(name|email)|core\.(autocrlf|eol|excludesfile)|filter\.lfs\.(clean|smudge|process)|submodule\..*\.(url|active)|remote\..*\.(promisor|partialclonefilter|gh-resolved)|remote\.pushdefault)$";
 
 /// How many remote branches are looked at for the tags that belong to them.
 const MAX_TAG_TIPS: usize = 200;
@@ -86,7 +86,13 @@ impl Source {
     }
 
     /// A repository with the history of `HEAD` and of the remotes, and with what is staged.
-    pub fn make_private(&self, at: &Path, branch: Option<&str>, index: &[IndexEntry]) -> io::Result<()> {
+    pub fn make_private(
+        &self,
+        at: &Path,
+        branch: Option<&str>,
+        index: &[IndexEntry],
+        filters: &Filters,
+    ) -> io::Result<()> {
         let (mut settings, mut exclude) =
             (String::from("[core]\n\tbare = false\n\tlogallrefupdates = true\n"), self.exclude.clone());
         let remotes = project::remotes(&self.git)?;
@@ -113,6 +119,7 @@ impl Source {
                 &if key.ends_with(".url") { public_url(value) } else { value.into() },
             );
         }
+        filters.block_in(&mut settings);
         // The user's own rules come first, since the project's override them.
         exclude.splice(..0, self.personal_ignores().into_iter().chain(*b"\n"));
 
@@ -198,11 +205,4 @@ impl Source {
             .collect();
         if skipped.is_empty() { Ok(()) } else { update(&["--skip-worktree", "--stdin"], skipped).map(drop) }
     }
-}
-
-fn setting(file: &mut String, key: &str, value: &str) {
-    let (section, name) = key.rsplit_once('.').unwrap_or_default();
-    let header =
-        section.split_once('.').map_or(section.into(), |(section, sub)| format!("{section} {}", quoted(sub)));
-    let _ = writeln!(file, "[{header}]\n\t{name} = {}", quoted(value));
 }

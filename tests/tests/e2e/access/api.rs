@@ -87,14 +87,14 @@ fn the_token_goes_only_to_the_forge_and_never_comes_back() {
     let seen = ok(
         &forge,
         &format!(
-            "{CURL} -i {API}/user {API}/public; curl -sSL {API}/public; {CURL} -L {API}/tarball?media.github.test"
+            "{CURL} -i {API}/user {API}/users/public; curl -sSL {API}/users/public; {CURL} -L {API}/repos/team/app/tarball?media.github.test"
         ),
     );
     assert!(seen.contains("tester") && !seen.contains(TOKEN) && !seen.contains(&reversed_token()), "{seen}");
     ok(&forge, "curl -fsSI https://github.test/team/app/releases/download/v1/public");
     refused(&forge, &format!("{CURL} http://other.test/echo"), "placeholder");
-    let expected = "GET github.test/api/v3/user user\nGET github.test/api/v3/public user\nGET github.test/api/v3/public nobody\n\
-        GET github.test/api/v3/tarball?media.github.test user\nGET media.github.test/echo nobody\nHEAD github.test/team/app/releases/download/v1/public nobody\n";
+    let expected = "GET github.test/api/v3/user user\nGET github.test/api/v3/users/public user\nGET github.test/api/v3/users/public nobody\n\
+        GET github.test/api/v3/repos/team/app/tarball?media.github.test user\nGET media.github.test/echo nobody\nHEAD github.test/team/app/releases/download/v1/public nobody\n";
     assert_eq!(forge.requests(), expected);
 }
 
@@ -122,7 +122,11 @@ fn each_source_of_credentials_is_confirmed_with_a_real_request() {
 #[test]
 fn only_a_downloads_redirect_opens_a_server_and_a_files_bytes_are_left_alone() {
     let forge = Forge::with_box("--github read");
-    for path in ["wiki?media.github.test", "tarball?other.test", "tarball?media.github.test:80"] {
+    for path in [
+        "users/wiki?media.github.test",
+        "repos/team/app/tarball?other.test",
+        "repos/team/app/tarball?media.github.test:80",
+    ] {
         refused(&forge, &format!("{CURL} -L {API}/{path}"), "403");
     }
     assert!(!forge.requests().contains("echo"));

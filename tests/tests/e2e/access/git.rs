@@ -9,6 +9,7 @@ pub const LFS: &str = "git lfs install; git lfs track '*.bin'; head -c 300000 /d
     git clone -qb $(git branch --show-current) $(git remote get-url origin) /tmp/again; cmp big.bin /tmp/again/big.bin";
 
 fn the_rules_hold(forge: &Forge) {
+    forge.ok("boxlink config set github.read all");
     ok(
         forge,
         "commit a; git push -qu origin HEAD; git -C . fetch; git pull --rebase; git ls-remote | grep -q boxlink/b",
@@ -96,6 +97,7 @@ fn a_branch_that_the_user_chose_may_be_advanced_but_not_rewritten() {
 #[test]
 fn private_submodules_and_cargo_dependencies_keep_their_real_urls() {
     let forge = Forge::with_box("--github read");
+    forge.ok("boxlink config set github.read all");
     for (number, url) in
         ["https://github.test/team/lib.git", "git@github.test:team/lib.git", "../lib.git"].iter().enumerate()
     {

@@ -4,6 +4,7 @@ use std::net::TcpStream;
 
 use boxlink_tests::forge::{Forge, TOKEN, private_network};
 use boxlink_tests::{Host, eventually, rig};
+use serde_json::json;
 
 use super::{asks, assert_no_credential_inside, ok};
 
@@ -21,6 +22,64 @@ fn a_recent_gh_does_a_days_work() {
     ));
     assert!(ok(&forge, "gh --version").contains("2.102.0"));
     super::api::gh_works(&forge);
+}
+
+const EVERYDAY: [&str; 36] = [
+    "auth status",
+    "repo view",
+    "repo view --json name,description,defaultBranchRef,parent,languages,licenseInfo,latestRelease",
+    "browse -n",
+    "pr create -t mine -b first -H boxlink/b -a @me",
+    "pr list",
+    "pr list --author @me --search 'crash OR hang'",
+    "pr status",
+    "pr view",
+    "pr view 1 --comments",
+    "pr view 1 --json files,commits,reviews,latestReviews,reviewRequests,statusCheckRollup,projectItems,closingIssuesReferences",
+    "pr checks 2",
+    "pr diff 1",
+    "pr edit 2 -t better -b more",
+    "pr ready 2 --undo",
+    "pr comment 2 -b thanks",
+    "pr comment 2 --edit-last -b corrected",
+    "pr review 1 -c -b fine",
+    "pr close 2",
+    "issue list",
+    "issue list --label bug --milestone 1 --assignee @me",
+    "issue status",
+    "issue view 3",
+    "issue view 3 --comments",
+    "issue comment 3 -b seen",
+    "label list",
+    "run list",
+    "run view 7",
+    "run rerun 7 --failed",
+    "workflow list",
+    "release list",
+    "cache list",
+    "search issues crash --repo team/app",
+    "search prs --repo team/app --review-requested @me",
+    "search code main --repo team/app",
+    "search repos parser",
+];
+
+#[test]
+#[ignore = "run by `make interop`"]
+fn everyday_gh_commands_never_ask() {
+    let forge = Forge::with_schema();
+    let run = json!({ "id": 7, "workflow_id": 1, "head_branch": "boxlink/b", "event": "push", "status": "completed",
+        "head_repository": { "full_name": "team/app" }, "jobs_url": "https://api.github.com/repos/team/app/actions/runs/7/jobs" });
+    forge.answers(&json!({ "/repos/team/app/actions/runs/7": run }));
+    forge.ok(&format!(
+        "mount --bind {}/bin/gh /usr/bin/gh; boxlink config set approvals.timeout 1s; cd p; boxlink up b --github push",
+        rig("interop").display()
+    ));
+    ok(&forge, "commit a; git push -qu origin HEAD");
+    let ran = EVERYDAY.map(|command| (command, forge.run(&format!("X b gh {command}"))));
+    let failed: Vec<_> =
+        ran.iter().filter(|(_, ran)| ran.code != Some(0) || ran.stderr.contains("approval")).collect();
+    assert!(failed.is_empty(), "{failed:#?}");
+    assert!(!ran.iter().any(|(_, ran)| ran.stdout.contains("team/lib")));
 }
 
 #[test]

@@ -4,6 +4,7 @@
 //! touches the user's repository. From there they go to refs of the box's own, and nowhere else.
 
 mod lfs;
+mod packs;
 mod repository;
 mod submodules;
 mod tags;
@@ -69,6 +70,7 @@ pub async fn maintain(sandbox: Arc<Managed>, session: Session) {
             }
             // `ls` shows the failure.
             let fetched = fetch(&sandbox, &session).await;
+            tidy(&sandbox, &session).await;
             tokio::time::sleep(if fetched.is_ok() { PAUSE } else { PAUSE_AFTER_FAILURE }).await;
         }
     };
@@ -77,6 +79,21 @@ pub async fn maintain(sandbox: Arc<Managed>, session: Session) {
         () = follow => {}
         () = session.lost() => {}
     }
+}
+
+/// A failure, as of a git that is too old, only leaves things slower.
+async fn tidy(sandbox: &Managed, session: &Session) {
+    let _turn = sandbox.landing.turn.lock().await;
+    let Ok(top) = Repository::top(sandbox, session) else { return };
+    let given = top.given.clone();
+    let _ = top
+        .on_host(move |host| {
+            if packs::tidy_mirror(&host.mirror, given.as_deref())? {
+                host.forget_complete()?;
+            }
+            packs::tidy_project(&host.project)
+        })
+        .await;
 }
 
 /// Fetches every branch of the box. A box with no git has no commits to give.

@@ -119,6 +119,11 @@ impl<'a> Repository<'a> {
 }
 
 impl OnHost {
+    /// For when the mirror may have lost commits that were complete.
+    pub fn forget_complete(&self) -> io::Result<()> {
+        os::if_present(fs::remove_file(self.mirror.folder().join(COMPLETE))).map(drop)
+    }
+
     /// The range of commits that have not been looked into, if any, and what will be complete once they have.
     fn incomplete(
         &self,
