@@ -12,7 +12,7 @@ mod text;
 mod tree;
 
 /// The parsers that belong to a program and not to a library, under the names that they have there.
-#[allow(dead_code, reason = "only the parsers are used")]
+#[allow(dead_code, unused_imports, reason = "only the parsers are used")]
 #[path = "../../host/src/daemon"]
 mod daemon {
     #[path = "agent/wire.rs"]

@@ -117,15 +117,18 @@ impl Log {
     fn open_newer(&mut self) -> io::Result<()> {
         let known =
             self.files.back().map(|file| file.get_ref().metadata()).transpose()?.map(|meta| meta.ino());
-        let mut newer = Vec::new();
+        let (mut newer, mut is_lost) = (Vec::new(), known.is_some());
         for path in files(&self.path).iter().rev() {
             let Some(file) = os::if_present(File::open(path))? else { continue };
             if Some(file.metadata()?.ino()) == known {
+                is_lost = false;
                 break;
             }
-            newer.push(BufReader::new(file));
+            newer.push((BufReader::new(file), *path == self.path));
         }
-        self.files.extend(newer.into_iter().rev());
+        // The user has moved or deleted it, and the older files have been read.
+        let newer = newer.into_iter().filter(|(_, is_current)| *is_current || !is_lost).map(|(file, _)| file);
+        self.files.extend(newer.rev());
         Ok(())
     }
 

@@ -14,6 +14,7 @@ use boxlink_protocol::tree::Space;
 use nix::libc;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{Signal, kill};
+use nix::sys::statfs::{FsType, TMPFS_MAGIC, fstatfs};
 use nix::unistd::{Pid, getpid};
 
 /// Processes and threads together.
@@ -29,8 +30,12 @@ const PAUSES: std::ops::RangeInclusive<u64> = 20..=1000;
 /// Once the disk is down to its reserve, writers are ended each time that this share of the reserve goes.
 const STEPS: u64 = 16;
 
+const ZFS_MAGIC: FsType = FsType(0x2fc1_2fc1);
+
 pub struct Guard {
     disk: File,
+    /// The line of /proc/PID/io that counts writes to it.
+    counter: &'static str,
     /// When the disk was last judged: what was free, and what each process had written.
     mark: Option<(Space, HashMap<Pid, u64>)>,
 }
@@ -43,7 +48,14 @@ impl Guard {
         }
         let most = MAX_TASKS.min(getrlimit(Resource::RLIMIT_NPROC)?.1 / 2);
         setrlimit(Resource::RLIMIT_NPROC, most, most)?;
-        Ok(Self { disk: File::open(folder)?, mark: None })
+        let disk = File::open(folder)?;
+        // The wider count takes in pipes and terminals, and is used only where the exact one stays at zero.
+        let counter = if [TMPFS_MAGIC, ZFS_MAGIC].contains(&fstatfs(&disk)?.filesystem_type()) {
+            "wchar:"
+        } else {
+            "write_bytes:"
+        };
+        Ok(Self { disk, counter, mark: None })
     }
 
     /// Ends what has gone too far, other than `server`, and says when to look again.
@@ -77,12 +89,15 @@ impl Guard {
             // Something outside the box may be what fills it.
             let least = lost_bytes / STEPS;
             let is_writer = |pid: &&Pid| {
-                written(**pid)
+                written(**pid, self.counter)
                     .is_none_or(|now| now.saturating_sub(earlier.get(pid).copied().unwrap_or(0)) > least)
             };
             processes.iter().filter(is_writer).for_each(|&pid| end(pid));
         }
-        self.mark = Some((space, processes.iter().filter_map(|&pid| Some((pid, written(pid)?))).collect()));
+        self.mark = Some((
+            space,
+            processes.iter().filter_map(|&pid| Some((pid, written(pid, self.counter)?))).collect(),
+        ));
     }
 }
 
@@ -93,10 +108,9 @@ fn all_but(server: Pid) -> Vec<Pid> {
 }
 
 /// By itself and the children that it has waited for. `None` if it hides that.
-fn written(pid: Pid) -> Option<u64> {
+fn written(pid: Pid, counter: &str) -> Option<u64> {
     let counts = os::read_text(format!("/proc/{pid}/io")).ok()?;
-    let count = |name| counts.lines().find_map(|line| line.strip_prefix(name)?.trim().parse().ok());
-    count("write_bytes:").max(count("wchar:"))
+    counts.lines().find_map(|line| line.strip_prefix(counter)?.trim().parse().ok())
 }
 
 fn end(pid: Pid) {

@@ -74,7 +74,7 @@ pub fn left_out(sandbox: &Sandbox) -> impl Iterator<Item = String> {
         let why = if path.0.ends_with(b"/") {
             "is a repository of its own"
         } else {
-            "is untracked and looks like a secret"
+            "is untracked and looks like a secret; `boxlink cp` copies it in"
         };
         format!("left out {path}, which {why}")
     })

@@ -15,7 +15,6 @@ fn what_the_hosts_git_would_run_is_read_only_in_a_shared_tree() {
         git config include.path ../shared.gitconfig; boxlink up b --workspace mount"
     ));
     for attempt in [
-        "echo x >.husky/_/post-checkout",
         "echo x >.husky/pre-commit",
         "mv .husky other",
         "echo x >tools/lint.sh",
@@ -27,6 +26,7 @@ fn what_the_hosts_git_would_run_is_read_only_in_a_shared_tree() {
     ] {
         assert_ne!(host.run(&format!("X b sh -c '{attempt}'")).code, Some(0), "{attempt}");
     }
+    host.ok("X b sh -c 'echo x >.husky/_/post-checkout'; test ! -e p/.husky/_/post-checkout; X b boxlink-ctl status | grep lint.sh");
     host.ok("X b sh -c 'echo two >file; echo new >tools/other; git add -A; git commit -qm work'; grep -q two p/file");
 }
 
@@ -64,14 +64,16 @@ fn a_box_has_only_the_encrypted_form_of_git_crypts_files_and_commits_no_other() 
         "{PROJECT}; git-crypt init; echo 'vault/** filter=git-crypt diff=git-crypt' >.gitattributes; mkdir vault
         echo PLAIN >vault/db; git add .; git commit -qm vault; echo PLAIN too >>vault/db; echo PLAIN >vault/untracked"
     ));
-    for mode in ["clone", "mount"] {
-        host.ok(&format!("cd p; boxlink up {mode} --workspace {mode}"));
-        let inside = |script: &str| format!("X {mode} sh -ec '{script}'");
-        host.ok(&inside("! grep -r PLAIN .; grep -qa GITCRYPT vault/db; touch vault/db || :; date +%N >file; git commit -qam edit"));
-        assert_eq!(host.ok(&inside("git show --format= --name-only")), "file");
-        host.fails(&inside("echo NEW >vault/new; git add vault/new"), 128, "only the host has");
-        host.ok(&inside("rm vault/new"));
-    }
-    host.ok("cd p; git checkout file; boxlink upload clone -y || :; X clone sh -c '! grep -r PLAIN .'");
+    host.fails("cd p; boxlink up shared --workspace mount", 125, "git-crypt has decrypted");
+    host.ok("cd p; boxlink up clone");
+    let inside = |script: &str| format!("X clone sh -ec '{script}'");
+    host.ok(&inside("! grep -r PLAIN .; grep -qa GITCRYPT vault/db; echo two >file; git commit -qam edit"));
+    assert_eq!(host.ok(&inside("git show --format= --name-only")), "file");
+    host.fails(&inside("echo NEW >vault/new; git add vault/new"), 128, "only the host has");
+    host.fails("cd p; boxlink diff clone", 125, "vault/new");
+    // Even the plain text that the user hands over stays out of commits.
+    host.ok("cd p; X clone rm vault/new; boxlink cp vault/db clone:vault/; X clone touch other; boxlink diff clone | grep other");
+    host.ok(&inside("git status; git add -A; git commit -qm more; ! git grep PLAIN HEAD; git checkout vault; rm vault/db; git checkout vault"));
+    host.ok("cd p; boxlink upload clone -y || :; X clone sh -c '! grep -r PLAIN .'");
     host.ok("cd p; X clone sh -c 'echo garbage >vault/db'; boxlink download clone -y || :; grep -q 'PLAIN too' vault/db");
 }

@@ -202,7 +202,7 @@ fn commits_take_no_more_of_the_hosts_disk_than_their_limit_however_they_come() {
 fn the_host_never_runs_git_in_a_repository_that_a_box_could_have_written() {
     let host = project();
     host.ok("cd p; mkdir mine; boxlink up b; X b sh -c 'mkdir -p theirs mine /tmp/theirs /tmp/mine; touch theirs/new
-        echo gitdir: /nowhere | tee /tmp/theirs/.git >/tmp/mine/.git'; boxlink cp b:/tmp/theirs .");
+        echo gitdir: /nowhere | tee /tmp/theirs/.git >/tmp/mine/.git'; boxlink cp b:/tmp/theirs .; mv theirs/.git{.from-box,}");
     assert!(host.ok("boxlink download b -y").contains("in another repository"));
     host.fails("cd p; boxlink cp b:/tmp/mine .", 1, "nor make one of a folder of yours");
     host.fails("cd p; boxlink cp b:/tmp/mine/. mine", 1, "nor make one of a folder of yours");

@@ -6,12 +6,12 @@ use boxlink_tests::{Host, Podman, Terminal};
 fn credentials_and_sockets_inside_a_mount_are_hidden_and_a_mount_of_nothing_else_is_refused() {
     let host = Host::default();
     host.ok("mkdir -p ~/.cargo/registry ~/.ssh ~/.aws ~/.m2 tools/a/b/c; echo SECRET | tee ~/.cargo/credentials.toml ~/.ssh/id_x >~/.aws/credentials
-        echo '<password>SECRET</password>' >~/.m2/settings.xml; echo kept | tee ~/.cargo/config.toml >~/.ssh/known_hosts");
+        echo '<password>SECRET</password>' >~/.m2/settings.xml; cp ~/.m2/settings{,-work}.xml; echo kept | tee ~/.cargo/config.toml >~/.ssh/known_hosts; echo 'token = \"SECRET\"' >>~/.cargo/config.toml");
     let _server = host.start("exec socat UNIX-LISTEN:$PWD/tools/a/b/c/engine.sock,fork SYSTEM:'echo SECRET'");
     host.until("test -S tools/a/b/c/engine.sock");
     host.ok("boxlink up b --mount ~/.cargo --mount ~/.m2 --mount tools --mount ~/.ssh/known_hosts");
     let seen = host.ok("X b sh -c \"cat $HOME/.cargo/*.toml $HOME/.m2/* $HOME/.ssh/*; socat -u UNIX:$PWD/tools/a/b/c/engine.sock - || :\"");
-    assert_eq!(seen, "kept\n<settings/>\nkept");
+    assert_eq!(seen, "kept\n\n<settings/>\nkept");
     for path in ["~/.ssh", "~/.ssh/id_x", "~/.aws", "~/.cargo/credentials.toml"] {
         host.fails(&format!("boxlink up c --mount {path}"), 125, "holds credentials");
     }

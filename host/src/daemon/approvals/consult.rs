@@ -90,7 +90,9 @@ pub async fn consult(
         return Err(Denial::new(why, message));
     };
     let _withdrawal = OnDrop(|| queue.touch());
-    caller.tell(format!("waiting for approval to {}; on the host, run `{mend}`", request.action)).await;
+    // What a read would show says more than how it was asked for.
+    let wanted = if why == policy::REACH { request.covers.join(", and ") } else { request.action.clone() };
+    caller.tell(format!("waiting for approval to {wanted}; on the host, run `{mend}`")).await;
     // A model reads nothing of a command until it ends, so it must end before the agent gives up on it.
     let wait = if caller.0.is_some() && sandbox.record().agent.is_some() {
         patience.min(agent_wait)

@@ -119,7 +119,14 @@ impl Managed {
         let covered = blocking(move || {
             mounts::with_covers(&mounted, &folder).map_err(Error::cannot("set up the mounts"))
         });
-        let (mounts, mut launched) = (&[covered.await?, programs.into_iter().collect()].concat(), None);
+        let covered = covered.await?;
+        let given = record.all_mounts();
+        let is_cover = |mount: &&boxlink::Mount| !mount.writable && !given.contains(mount);
+        let paths: Vec<_> = covered.iter().filter(is_cover).map(|mount| mount.path.clone()).collect();
+        if paths != record.covered {
+            self.amend(|record| record.covered = paths)?;
+        }
+        let (mounts, mut launched) = (&[covered, programs.into_iter().collect()].concat(), None);
         match &record.kind {
             Kind::Local { .. } => {
                 launched = Some(local::start(&self.folder(), &self.name, record.id, mounts, &settings)?)

@@ -2,13 +2,15 @@
 
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 use std::{fs, io};
 
 use boxlink::Mount;
 use boxlink_protocol::os;
+use regex::Regex;
 
 /// Where programs keep credentials, below a home folder.
-const CREDENTIALS: [&str; 31] = [
+const CREDENTIALS: [&str; 32] = [
     ".aws",
     ".azure",
     ".cache/huggingface/stored_tokens",
@@ -34,6 +36,7 @@ const CREDENTIALS: [&str; 31] = [
     ".kube",
     ".local/share/keyrings",
     ".local/share/opencode/auth.json",
+    ".m2/settings-security.xml",
     ".netrc",
     ".password-store",
     ".pgpass",
@@ -43,13 +46,12 @@ const CREDENTIALS: [&str; 31] = [
 ];
 
 /// Settings that are hidden only if they have a credential.
-const SETTINGS: [&str; 11] = [
+const SETTINGS: [&str; 10] = [
     ".bundle/config",
     ".cargo/config.toml",
     ".config/pip/pip.conf",
     ".config/uv/uv.toml",
     ".gradle/gradle.properties",
-    ".m2/settings-security.xml",
     ".m2/settings.xml",
     ".npmrc",
     ".nuget/NuGet/NuGet.Config",
@@ -57,10 +59,25 @@ const SETTINGS: [&str; 11] = [
     ".yarnrc.yml",
 ];
 
+/// A line of settings that has a credential.
+static LOGIN: LazyLock<Regex> = LazyLock::new(|| {
+    let pattern = r"(?im)^.*(?:(?:password|passphrase|token|_auth|secret|api_?key)\w*\W{0,2}\s*[=:>]|key=.\w*password|://[^/\s]+@|BUNDLE_\w+__\w+: .*:).*$";
+    Regex::new(pattern).expect("the pattern is valid")
+});
+
 fn has_login(file: &Path) -> bool {
-    let pattern = r"(?i)(password|token|_auth|secret|master|apikey)\w*\W{0,2}\s*[=:>]|key=.\w*password|://[^/\s]+@|BUNDLE_\w+__\w+: .*:";
-    let words = regex::Regex::new(pattern).expect("the pattern is valid");
-    os::read_text(file).is_ok_and(|text| words.is_match(&text))
+    os::read_text(file).is_ok_and(|text| LOGIN.is_match(&text))
+}
+
+/// `place`, and its copies beside it, such as `settings-work.xml` and `.npmrc.bak`.
+fn with_copies(place: PathBuf) -> Vec<PathBuf> {
+    let stem = place.file_stem().unwrap_or_default().to_string_lossy();
+    let is_copy = |path: &PathBuf| {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        name.strip_prefix(&*stem).is_some_and(|rest| rest.starts_with(['.', '-', '_', '~']))
+    };
+    let beside = place.parent().and_then(|folder| fs::read_dir(folder).ok()).into_iter().flatten().flatten();
+    beside.map(|entry| entry.path()).filter(is_copy).chain([place.clone()]).collect()
 }
 
 /// The credentials that are in or around `source`: in the user's home, in another, or in a tool's folder that was moved.
@@ -77,10 +94,12 @@ fn credentials(source: &Path, home: Option<&Path>) -> Vec<PathBuf> {
         ]
     };
     let real = |place: Option<PathBuf>| {
-        place?.canonicalize().ok().filter(|place| place.starts_with(source) || source.starts_with(place))
+        let all = place.filter(|place| place.exists()).map(with_copies).unwrap_or_default().into_iter();
+        let all = all.filter_map(|place| place.canonicalize().ok());
+        all.filter(|place| place.starts_with(source) || source.starts_with(place))
     };
-    let settings = SETTINGS.iter().flat_map(places).filter_map(real).filter(|file| has_login(file));
-    CREDENTIALS.iter().flat_map(places).filter_map(real).chain(settings).collect()
+    let settings = SETTINGS.iter().flat_map(places).flat_map(real).filter(|file| has_login(file));
+    CREDENTIALS.iter().flat_map(places).flat_map(real).chain(settings).collect()
 }
 
 /// Whether `source` is nothing but credentials, or one of them.
@@ -99,13 +118,19 @@ fn sockets(source: &Path) -> Vec<PathBuf> {
     bound.filter(|path| path.starts_with(source)).chain(at_top).filter(is_socket).collect()
 }
 
-/// What a program takes for a file with no settings.
-fn blank(path: &Path) -> &'static str {
-    match path.file_name().and_then(|name| name.to_str()).unwrap_or_default() {
-        "settings.xml" => "<settings/>\n",
-        "NuGet.Config" => "<configuration/>\n",
-        name if name.ends_with(".json") => "{}\n",
-        _ => "",
+/// A file's settings without its logins, or else what a program takes for a file with no settings.
+fn stand_in(file: &Path) -> String {
+    let name = file.file_name().unwrap_or_default().to_string_lossy();
+    let text = SETTINGS.iter().any(|known| file.ends_with(known)).then(|| os::read_text(file).ok()).flatten();
+    // A value that goes over several lines would be left behind.
+    let by_lines =
+        text.filter(|text| !["\"\"\"", "'''", "\\\n", "|\n", "<"].iter().any(|mark| text.contains(mark)));
+    match by_lines {
+        Some(text) => LOGIN.replace_all(&text, "").into(),
+        None if name == "settings.xml" => "<settings/>\n".into(),
+        None if name == "NuGet.Config" => "<configuration/>\n".into(),
+        None if name.ends_with(".json") => "{}\n".into(),
+        None => String::new(),
     }
 }
 
@@ -127,7 +152,7 @@ pub fn over(mounts: &[Mount], home: Option<&Path>, stand_ins: &Path) -> io::Resu
             }
             let source = stand_ins.join(masks.len().to_string());
             fs::create_dir_all(stand_ins)?;
-            if place.is_dir() { fs::create_dir_all(&source) } else { fs::write(&source, blank(&place)) }?;
+            if place.is_dir() { fs::create_dir_all(&source) } else { fs::write(&source, stand_in(&place)) }?;
             masks.push(Mount { path, source, writable: false });
         }
     }

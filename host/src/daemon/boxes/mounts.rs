@@ -46,7 +46,7 @@ pub fn with_covers(record: &Record, box_folder: &Path) -> io::Result<Vec<Mount>>
     }
     for cover in covers {
         match all.iter_mut().find(|mount| mount.path == cover.path) {
-            Some(same) if !cover.writable => *same = cover,
+            Some(same) if !cover.writable || cover.source != cover.path => *same = cover,
             Some(_) => {}
             None => all.push(cover),
         }

@@ -34,6 +34,9 @@ pub struct Record {
     pub unfinished: bool,
     /// Those of the command that said how to reach the box.
     pub surroundings: Surroundings,
+    /// The paths in its mounts that it sees read-only, or without their credentials.
+    #[serde(default)]
+    pub covered: Vec<PathBuf>,
     pub forwards: BTreeSet<Forward>,
     /// The credential that the user left in it.
     pub exposure: Option<boxlink::Exposure>,
@@ -76,6 +79,7 @@ impl Record {
             transient: false,
             unfinished: true,
             surroundings,
+            covered: Vec::new(),
             forwards: BTreeSet::new(),
             exposure: None,
             agent: None,

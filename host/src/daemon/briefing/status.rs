@@ -7,6 +7,8 @@ use boxlink::settings::{AgentAccess, Asking, GithubAccess, GithubReach, HostAcce
 
 use crate::daemon::boxes::Managed;
 
+const MAX_NAMED: usize = 30;
+
 pub fn status(sandbox: &Managed) -> String {
     let name = &sandbox.name;
     let Ok(file) = sandbox.context.config.file() else {
@@ -24,6 +26,14 @@ pub fn status(sandbox: &Managed) -> String {
         say(format!(
             "Workspace: branch `{}`. Commits reach the host by themselves; `boxlink-ctl land` makes `{}` a branch there.",
             stored.checkout.branch, own
+        ));
+    }
+    let covered: Vec<_> =
+        sandbox.record().covered.iter().take(MAX_NAMED).map(|path| format!("`{}`", path.display())).collect();
+    if !covered.is_empty() {
+        say(format!(
+            "Read-only here, because the host's git runs them or because a credential is hidden: {}. Only the user can change them.",
+            covered.join(", ")
         ));
     }
     let exposure = sandbox.record().exposure.clone();

@@ -25,7 +25,8 @@ pub struct SshLogin {
     /// Whether the user has chosen a key for it, as people with several accounts do.
     pub is_chosen: bool,
     host: String,
-    user: String,
+    /// `None` leaves it to ssh's configuration.
+    user: Option<String>,
     port: Option<u16>,
 }
 
@@ -66,8 +67,8 @@ impl SshLogin {
             is_chosen: host
                 .as_ref()
                 .is_some_and(|host| *host != forge.web.name || record.remotes.ssh_command.is_some()),
+            user: if host.is_some() { user } else { Some("git".into()) },
             host: host.unwrap_or(forge.web.name.clone()),
-            user: user.unwrap_or("git".into()),
             port,
         })
     }
@@ -75,12 +76,13 @@ impl SshLogin {
     /// The whole command line, but for the remote command.
     pub fn argv(&self) -> Vec<String> {
         let port = self.port.map(|port| format!("-p{port}"));
-        let target = ["-l".into(), self.user.clone(), "--".into(), self.host.clone()];
-        self.program.iter().cloned().chain(port).chain(target).collect()
+        let user = self.user.as_ref().map(|user| format!("-l{user}"));
+        self.program.iter().cloned().chain(port).chain(user).chain(["--".into(), self.host.clone()]).collect()
     }
 
     pub fn url(&self, path: &str) -> String {
         let port = self.port.map(|port| format!(":{port}")).unwrap_or_default();
-        format!("ssh://{}@{}{port}/{path}.git", self.user, self.host)
+        let user = self.user.as_ref().map(|user| format!("{user}@")).unwrap_or_default();
+        format!("ssh://{user}{}{port}/{path}.git", self.host)
     }
 }

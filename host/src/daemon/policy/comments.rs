@@ -35,8 +35,12 @@ const BOTS: [&str; 27] = [
     "sourcery-ai",
 ];
 
-/// Words that are a command at the start of a line, with no mark before them.
-const BARE_COMMANDS: [&str; 3] = ["atlantis", "bors", "digger"];
+/// Words that are a command at the start of a line, with no slash before them.
+const BARE_COMMANDS: [&str; 7] = [".deploy", ".lock", ".noop", ".unlock", "atlantis", "bors", "digger"];
+
+/// After a slash, these are folders.
+const TOP_FOLDERS: [&str; 13] =
+    ["bin", "boot", "etc", "home", "lib", "mnt", "opt", "proc", "root", "sys", "tmp", "usr", "var"];
 
 /// Workflows test for these anywhere in a text, so `@claudes` and `x@claude` set them going too.
 const MATCHED_LOOSELY: [&str; 4] = ["@claude", "@codex", "@copilot", "@gemini-cli"];
@@ -56,9 +60,12 @@ fn whole_name(text: &str) -> Option<&str> {
 
 fn is_command(line: &str) -> bool {
     let line = line.trim_start_matches(|letter: char| !letter.is_ascii_graphic()).to_lowercase();
-    line.strip_prefix('/').and_then(whole_name).is_some()
-        || line.split_once(' ').is_some_and(|(first, _)| BARE_COMMANDS.contains(&first))
-        || MATCHED_LOOSELY.iter().any(|mention| line.contains(mention))
+    let is_package = |rest: &str| {
+        rest.trim_start_matches(|letter: char| letter.is_alphanumeric() || letter == '-').starts_with('/')
+    };
+    line.strip_prefix(['/', '!']).and_then(whole_name).is_some_and(|name| !TOP_FOLDERS.contains(&name))
+        || line.split_whitespace().next().is_some_and(|first| BARE_COMMANDS.contains(&first))
+        || MATCHED_LOOSELY.iter().any(|mention| line.split(mention).skip(1).any(|rest| !is_package(rest)))
         || line.split('@').skip(1).filter_map(whole_name).any(is_bot)
 }
 
@@ -110,9 +117,20 @@ mod tests {
             "thanks @renovate.",
             "@k8s-ci-robot retest",
             "bors r+",
+            ".deploy prod",
+            "!deploy",
         ];
-        let prose =
-            ["/api/users returns 500", "/main.rs", "// why", "@renovatebot/x", "@alice see /tmp", "borscht"];
+        let prose = [
+            "/api/users returns 500",
+            "/main.rs",
+            "/tmp is full",
+            "![image](a)",
+            "bump @copilot-extensions/sdk",
+            "// why",
+            "@renovatebot/x",
+            "@alice see /tmp",
+            "borscht",
+        ];
         commands.iter().for_each(|line| assert!(is_command(line), "{line}"));
         prose.iter().for_each(|line| assert!(!is_command(line), "{line}"));
     }

@@ -12,6 +12,9 @@ pub enum Scope {
     Account,
 }
 
+/// How a request names [`Scope::Account`].
+pub const UNCONFINED: &str = "a search with no repo:, or with OR outside brackets";
+
 pub const ONLY_PUBLIC: &str = "is:public";
 
 /// Each word outside quotes, and whether it is outside all brackets. `None` if quotes or brackets are left open.

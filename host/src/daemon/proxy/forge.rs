@@ -164,6 +164,7 @@ fn is_download(path: &str) -> bool {
         "zipball",
     ];
     !path.starts_with("/login")
+        && path.split('/').nth(3) != Some("wiki")
         && !path.contains("/../")
         && !path.contains("/./")
         && path.split('/').any(|name| NAMES.contains(&name))

@@ -40,9 +40,11 @@ pub async fn handle(mut exchange: Exchange<'_>, forge: &Forge, content: Body) ->
             ask.needs.push(Need::read(repository));
         }
     }
+    if let (Some(first), []) = (document.repositories.first(), &document.mutations[..]) {
+        ask.action = format!("read {first} with GraphQL");
+    }
     if ask.needs.iter().any(|need| matches!(need.kind, Kind::ReadAll | Kind::ReadUnknown)) {
-        ask.details.extend(request["query"].as_str().unwrap_or_default().lines().map(Into::into));
-        ask.details.extend(request.get("variables").map(Value::to_string));
+        ask.details.extend(shown(&request));
     }
     let is_confined = exchange.settings.github_reach == GithubReach::Project
         && forge::has_placeholder(&exchange)
@@ -51,15 +53,20 @@ pub async fn handle(mut exchange: Exchange<'_>, forge: &Forge, content: Body) ->
         let content = exchange.with_json(&request);
         return carry_out(exchange, forge, &ask, content).await;
     };
-    let query = std::mem::replace(&mut request["query"], marked.into());
+    let details = shown(&request);
+    request["query"] = marked.into();
     let content = exchange.with_json(&request);
     let mut held = Held::read(carry_out(exchange, forge, &ask, content).await?, &mut claim).await?;
     if let Some(json) = &mut held.json {
-        let shown = [query.as_str().unwrap_or_default().into(), request["variables"].to_string()];
-        let ask = Ask { details: shown.into(), ..ask };
+        let ask = Ask { details, ..ask };
         confine(sandbox, forge, json, ask, document.mutations.is_empty().then_some(caller)).await?;
     }
     Ok(held.release())
+}
+
+fn shown(request: &Value) -> Vec<String> {
+    let lines = request["query"].as_str().unwrap_or_default().lines().map(|line| line.replace('\t', "  "));
+    lines.chain(request.get("variables").map(Value::to_string)).collect()
 }
 
 /// Asks about what the answer shows of other repositories, or leaves that out.
@@ -118,7 +125,7 @@ async fn look_up(exchange: &Exchange<'_>, forge: &Forge, mutations: &[Mutation])
 /// What the mutations need, and how to show them.
 async fn describe(exchange: &Exchange<'_>, forge: &Forge, mutations: &[Mutation]) -> Ask {
     if mutations.is_empty() {
-        return Ask::new("api", "GraphQL query".into());
+        return Ask::new("api", "make a GraphQL query".into());
     }
     let nodes = look_up(exchange, forge, mutations).await.unwrap_or_default();
     let standing = exchange.sandbox.standing(&exchange.settings);

@@ -3,8 +3,8 @@
 //! A box has no such filter, so it would commit what it was given. It is given the committed form.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io;
 use std::path::Path;
+use std::{fs, io};
 
 use boxlink_protocol::os::{self, OsBytes};
 
@@ -14,11 +14,27 @@ use super::git::{Git, feed, setting};
 const HARMLESS: [&str; 9] =
     ["annex", "dropoutput", "fat", "jupyter", "jupytext", "lfs", "media", "nb", "strip-notebook"];
 
-/// Lets through only what git has already, such as the file as it was committed. git quotes `%f`.
-const ONLY_IF_KNOWN: &str = r#"t=$(mktemp) && cat >"$t" && git cat-file -e $(git hash-object --no-filters "$t") && cat "$t"; s=$?; rm -f "$t"; [ $s = 0 ] || echo boxlink: %f is protected by a filter that only the host has, so it cannot be committed here >&2; exit $s"#;
+/// The clean filter of a box, in its git folder. It lets through only what git has already.
+///
+/// A filter that fails stops `git status` too, so a tracked file counts as unchanged instead.
+const SCRIPT_NAME: &str = "boxlink-filter";
+const SCRIPT: &str = r#"given=$(mktemp) || exit
+trap 'rm -f "$given"' EXIT
+cat >"$given"
+git cat-file blob "$(git hash-object --no-filters "$given")" 2>/dev/null && exit
+echo "boxlink: $1 is protected by a git filter that only the host has, so no change to it is committed here" >&2
+git cat-file blob ":0:$1" 2>/dev/null
+"#;
+
+/// Words in the names of filters that encrypt.
+const ENCRYPTING: [&str; 7] = ["agebox", "cipher", "crypt", "gpg", "secret", "sops", "vault"];
 
 /// The names of a repository's protecting filters.
-pub struct Filters(BTreeSet<String>);
+pub struct Filters {
+    names: BTreeSet<String>,
+    /// One that leaves secrets in the working tree.
+    pub decrypting: Option<String>,
+}
 
 impl Filters {
     pub fn of(git: &Git) -> Self {
@@ -28,21 +44,27 @@ impl Filters {
         // A project that has not been unlocked has no such setting, and its new files need the same care.
         let attributes = os::read_text(git.folder().join(".gitattributes")).unwrap_or_default();
         let named = attributes.split_whitespace().filter_map(|word| word.strip_prefix("filter="));
-        let all = names.chain(named.filter(|name| name.contains("crypt")));
-        Self(
-            all.filter(|name| !HARMLESS.iter().any(|start| name.starts_with(start)))
-                .map(Into::into)
-                .collect(),
-        )
+        // A box may have written those, and the name goes on git's command line.
+        let is_plain =
+            |name: &&str| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
+        let decrypting =
+            names.clone().find(|name| ENCRYPTING.iter().any(|word| name.contains(word))).map(Into::into);
+        let all = names.chain(named.filter(is_plain).filter(|name| name.contains("crypt")));
+        let protecting = all.filter(|name| !HARMLESS.iter().any(|start| name.starts_with(start)));
+        Self { names: protecting.map(Into::into).collect(), decrypting }
     }
 
-    /// Adds settings that keep a box's git from committing new content in their files.
-    pub fn block_in(&self, settings: &mut String) {
-        for name in &self.0 {
-            for (key, value) in [("clean", ONLY_IF_KNOWN), ("smudge", "cat"), ("required", "true")] {
+    /// Keeps a box's git, whose folder is `at`, from committing new content in their files.
+    pub fn block_in(&self, at: &Path, settings: &mut String) -> io::Result<()> {
+        // git quotes `%f`.
+        let clean = format!("sh \"$(git rev-parse --git-common-dir)/{SCRIPT_NAME}\" %f");
+        for name in &self.names {
+            for (key, value) in [("clean", clean.as_str()), ("smudge", "cat"), ("required", "true")] {
                 setting(settings, &format!("filter.{name}.{key}"), value);
             }
+            fs::create_dir_all(at).and_then(|()| fs::write(at.join(SCRIPT_NAME), SCRIPT))?;
         }
+        Ok(())
     }
 
     /// Those of `paths` that they protect.
@@ -51,7 +73,7 @@ impl Filters {
         git: &Git,
         paths: impl Iterator<Item = &'a [u8]>,
     ) -> io::Result<Vec<Vec<u8>>> {
-        if self.0.is_empty() {
+        if self.names.is_empty() {
             return Ok(Vec::new());
         }
         let asked: Vec<u8> = paths.flat_map(|path| [path, b"\0"]).flatten().copied().collect();
@@ -61,8 +83,9 @@ impl Filters {
             let check = git.command(&[&["check-attr", "-z", "--stdin"], source, &["filter"]].concat());
             let answer = feed(check, &asked, &[0])?;
             let words: Vec<_> = answer.split(|&byte| byte == 0).collect();
-            let found =
-                words.chunks_exact(3).filter(|entry| self.0.contains(&*String::from_utf8_lossy(entry[2])));
+            let found = words
+                .chunks_exact(3)
+                .filter(|entry| self.names.contains(&*String::from_utf8_lossy(entry[2])));
             protected.extend(found.map(|entry| entry[0].to_vec()));
         }
         Ok(protected.into_iter().collect())
@@ -74,7 +97,7 @@ impl Filters {
             ["smudge=", "clean=", "process=", "required=false"].map(|key| format!("filter.{name}.{key}"))
         };
         let (settings, prefix): (Vec<_>, _) =
-            (self.0.iter().flat_map(off).collect(), format!("--prefix={}/", folder.display()));
+            (self.names.iter().flat_map(off).collect(), format!("--prefix={}/", folder.display()));
         let words = settings.iter().flat_map(|setting| ["-c", setting]).chain([
             "checkout-index",
             "-f",

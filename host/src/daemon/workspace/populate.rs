@@ -233,6 +233,13 @@ pub fn mounts(checkout: &Checkout, git: &Git, box_folder: &Path) -> io::Result<(
         ));
     }
     let (repositories, absent) = survey(git)?;
+    // A cover would not last, since the user's git replaces these files at each checkout.
+    let unlocked = repositories.iter().filter(|repository| !repository.protected.is_empty());
+    if let Some(filter) = unlocked.into_iter().find_map(|repository| repository.filters.decrypting.as_ref()) {
+        return Err(io::Error::other(format!(
+            "the box could read the files that {filter} has decrypted; use --workspace clone, or lock them first"
+        )));
+    }
     let mut mounts = vec![Mount { path: top.clone(), source: top.clone(), writable: true }];
     let mut heads = Vec::new();
     for (number, repository) in repositories.iter().enumerate() {
@@ -272,22 +279,20 @@ pub fn mounts(checkout: &Checkout, git: &Git, box_folder: &Path) -> io::Result<(
     Ok((mounts, repositories[0].start(git, heads.swap_remove(0), box_folder)))
 }
 
-/// The mounts that keep a box from changing what the host's git runs in a shared tree, or reading what a filter protects.
+/// The mounts that keep a box from changing what the host's git runs in a shared tree.
 ///
-/// What they show is written in `stand_ins`.
+/// Those that are not the tree's own show an empty folder in `stand_ins`.
 pub fn covers(git: &Git, stand_ins: &Path) -> io::Result<Vec<Mount>> {
     let (top, mut covers) = (git.folder(), Vec::new());
     for repository in survey(git)?.0 {
-        let run = hooks::run_from_tree(&git.at(top.join(&repository.path)), top)?;
-        covers.extend(run.into_iter().map(|path| Mount { source: path.clone(), path, writable: false }));
-        repository.write_protected(git, stand_ins)?;
-        for path in repository.protected.iter().map(|path| repository.in_project(path)) {
-            let (path, source) = (top.join(path.as_path()), stand_ins.join(path.as_path()));
-            if path.is_file() && path.canonicalize()? == path {
-                source.parent().map(fs::create_dir_all).transpose()?;
-                fs::File::options().create(true).append(true).open(&source)?;
-                covers.push(Mount { path, source, writable: false });
+        for path in hooks::run_from_tree(&git.at(top.join(&repository.path)), top)? {
+            // husky writes this folder anew at each `npm install`, which would fail.
+            let writable = path.ends_with(".husky/_");
+            let source = if writable { stand_ins.join(covers.len().to_string()) } else { path.clone() };
+            if writable {
+                fs::create_dir_all(&source)?;
             }
+            covers.push(Mount { path, source, writable });
         }
     }
     // The folders above them must stay where they are, and a mount point cannot be renamed.

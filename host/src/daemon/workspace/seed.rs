@@ -119,7 +119,7 @@ impl Source {
                 &if key.ends_with(".url") { public_url(value) } else { value.into() },
             );
         }
-        filters.block_in(&mut settings);
+        filters.block_in(at, &mut settings)?;
         // The user's own rules come first, since the project's override them.
         exclude.splice(..0, self.personal_ignores().into_iter().chain(*b"\n"));
 

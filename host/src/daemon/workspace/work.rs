@@ -34,7 +34,7 @@ index=$(git rev-parse --git-path index); export GIT_INDEX_FILE="$index.boxlink-$
 [ ! -f "$index" ] || cp -p "$index" "$GIT_INDEX_FILE"
 git ls-files -v | sed -n 's/^[a-z] //p' | git update-index --no-assume-unchanged --stdin
 git -c core.quotePath=false ls-files -t | sed -n 's/^S //p' | while IFS= read -r file; do [ ! -e "$file" ] || printf '%s\n' "$file"; done | git update-index --no-skip-worktree --stdin
-git add --all --ignore-errors || :
+git add --all --ignore-errors || [ $? = 1 ]
 head=$(git rev-parse --quiet --verify HEAD) || :
 git commit-tree --no-gpg-sign ${head:+-p "$head"} -m 'Uncommitted work' "$(git write-tree)"
 [ ! -e .gitmodules ] || git status --porcelain=v2 | sed -nE 's/^1 .. S.(M.|.U) ([^ ]+ ){5}//p'"#;

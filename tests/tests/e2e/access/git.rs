@@ -59,7 +59,12 @@ fn the_rules_hold_over_ssh() {
         boxlink config set github.credentials off",
     );
     the_rules_hold(&forge);
-    assert!(!forge.requests().contains("-pack"), "{}", forge.requests());
+    // The host asks over HTTPS whether a repository is public, and nothing more.
+    assert!(
+        ["receive-pack", "/git-upload-pack"].iter().all(|git| !forge.requests().contains(git)),
+        "{}",
+        forge.requests()
+    );
     forge.ok("boxlink config set --box b ssh.agent off");
     refused(&forge, "git fetch", "not lent to this box");
 }

@@ -140,8 +140,8 @@ fn graphql_cannot_walk_from_the_project_into_another_private_repository() {
         ok(&forge, &links),
         r#"{"data":{"repository":{"issue":{"body":"body in team/app","subIssues":{"nodes":[]}}}}}"#
     );
-    let after_a_write = r#"mutation { addReaction(input: {subjectId: "Issue:team/app:3", content: EYES}) {
-        subject { ... on Issue { subIssues(first: 1) { nodes { body } } } } } }"#;
+    let after_a_write = r#"mutation { addReaction(input: {subjectId: "PullRequest:team/app:2", content: EYES}) {
+        subject { ... on PullRequest { closingIssuesReferences(first: 1) { nodes { body } } } } } }"#;
     assert!(ok(&forge, &query(after_a_write)).contains(r#""nodes":[]"#));
     assert!(
         ok(&forge, &query(&format!(r#"{{ repository(owner: "world", name: "open") {{ {file} }} }}"#)))

@@ -25,8 +25,8 @@ fn an_ssh_alias_works_for_git_and_gh_as_the_account_of_its_key() {
     let _sshd = forge.over_ssh();
     with_two_accounts(&forge);
     forge.ok("echo work >forge/account
-        printf 'Host github-work\n HostName github.test\n IdentityFile %s\n UserKnownHostsFile %s\n' $PWD/user ~/.ssh/known_hosts >~/.ssh/config
-        git -C p remote set-url origin root@github-work:team/app.git");
+        printf 'Host github-work\n HostName github.test\n User root\n IdentityFile %s\n UserKnownHostsFile %s\n' $PWD/user ~/.ssh/known_hosts >~/.ssh/config
+        git -C p remote set-url origin github-work:team/app.git");
     forge.ok(UP);
     assert!(ok(&forge, WORK).contains("team/app/pull/2"));
     assert_eq!(forge.refs(), "boxlink/b main");

@@ -184,7 +184,7 @@ fn headless_with_the_users_setup(real: &Real) {
         assert_has(&ran.stderr, &["left out the MCP server other"]);
         agents.result(name)
     };
-    let clone = "git clone -q https://github.com/team/lib /tmp/lib && git -C /tmp/lib commit --allow-empty -qm x && echo cloned";
+    let clone = "git clone -q https://github.com/team/app /tmp/lib && git -C /tmp/lib commit --allow-empty -qm x && echo cloned";
     assert_has(&run("ship", &format!("{SHIP}; {clone}")), &["/team/app/pull/2", "cloned"]);
     agents.ok("X b test -e /tmp/hooked");
     run("remove", "rm app");

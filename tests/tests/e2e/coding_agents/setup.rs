@@ -225,7 +225,7 @@ fn a_box_gets_the_program_alone_and_an_update_restarts_nothing() {
 fn git_works_for_an_agent_that_clears_its_variables() {
     let agents = with_stand_in();
     let work = "git commit -qm x --allow-empty && git push -q origin HEAD && git ls-remote git@github.com:team/app >/dev/null";
-    let unset = "unset ${!GIT_*}; git clone -q https://github.com/team/lib /tmp/lib";
+    let unset = "unset ${!GIT_*}; git clone -q https://github.com/team/app /tmp/lib";
     let nulled = "export GIT_CONFIG_SYSTEM=/dev/null GIT_CONFIG_GLOBAL=/dev/null GIT_CONFIG_NOSYSTEM=1";
     agents.ok(&format!("{STAND_IN} agent '({unset} && {work}) && {nulled} && {work}' --github push"));
 }

@@ -36,7 +36,11 @@ pub fn tokens(bytes: &[u8], known: &[String]) -> Option<Vec<u8>> {
         let is_example = [&b"pass"[..], b"password", b"secret", b"token"]
             .contains(&secret.to_ascii_lowercase().as_slice());
         // Manuals are full of `sk-your-key-goes-here`.
-        let is_real = if after.is_empty() { looks_random(secret, 10) } else { !is_example };
+        let is_real = if after.is_empty() {
+            looks_random(secret, 10) && !secret.ends_with(b"EXAMPLE")
+        } else {
+            !is_example
+        };
         if is_real && !secret.starts_with(b"boxlink_") {
             [&before, REMOVED, after].concat()
         } else {

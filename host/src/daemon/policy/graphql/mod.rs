@@ -160,7 +160,7 @@ mod tests {
             ("{ search(query: \"x repo:t/app\", type: ISSUE) { issueCount } }", "read h/t/app"),
             (
                 "{ search(query: \"x\", type: ISSUE) { issueCount } }",
-                "read across all your repositories (search)",
+                "read across all your repositories (a search with no repo:, or with OR outside brackets)",
             ),
             ("{ search(query: \"x\", type: USER) { userCount } }", ""),
             ("{ viewer { novelty { name } } }", "make a read that boxlink does not know (User.novelty)"),

@@ -137,7 +137,7 @@ impl<'a> Walk<'a> {
                 Scope::Only(repositories) => self.needs.extend(repositories.iter().map(Need::read)),
                 Scope::Public => {}
                 Scope::Anywhere | Scope::Account => {
-                    self.needs.push(Need::new(Kind::ReadAll, None).about("search"))
+                    self.needs.push(Need::new(Kind::ReadAll, None).about(search::UNCONFINED))
                 }
             },
             Some(class @ (FieldClass::Checked | FieldClass::Result | FieldClass::Any)) => {

@@ -62,7 +62,7 @@ impl Route {
             Scope::Anywhere if may_be_public => {
                 read.narrowed_search = Some(format!("{} {}", searches.concat(), search::ONLY_PUBLIC));
             }
-            _ => return read.needs.push(Need::new(Kind::ReadAll, None).about("search")),
+            _ => return read.needs.push(Need::new(Kind::ReadAll, None).about(search::UNCONFINED)),
         }
         read.is_filtered = true;
     }
