@@ -14,6 +14,7 @@ use nix::sys::stat::{Mode, mkdirat};
 
 use crate::daemon::boxes::{Managed, resolved};
 use crate::daemon::sync::rules;
+use crate::daemon::workspace::filters;
 use crate::daemon::workspace::git::Git;
 
 /// Keychains and browser profiles, from the home folder.
@@ -118,7 +119,13 @@ impl Places {
             .iter()
             .map(|path| Listed { path: path.clone(), signature: None, tracked: false })
             .collect();
-        let verdicts = rules::screen(git, &inside, &listed, false);
+        let verdicts = rules::screen(git, &inside, &listed, false).and_then(|mut verdicts| {
+            let ordinary: Vec<_> =
+                inside.iter().filter(|path| !verdicts.contains_key(path)).cloned().collect();
+            let protected = filters::protected_in_project(git, &ordinary)?.into_iter();
+            verdicts.extend(protected.map(|path| (path, Action::Skip("a git filter protects it".into()))));
+            Ok(verdicts)
+        });
         let judge = |path| {
             within(path)
                 .zip(verdicts.as_ref().ok())

@@ -24,7 +24,9 @@ fn anything_else_asks_and_says_why() {
     let host = with_access("ask");
     host.ok("mkdir -p p/{one,two,three}/deep; echo x | tee outside p/a.log >p/one/deep/.env; ln -s ../../outside p/two/link
         git init -q p/nested.log; touch p/nested.log/file; ssh-keygen -qt ed25519 -N '' -f p/three/deep/notes");
+    host.ok("cd p; echo plain >vault; echo 'vault filter=hide' >.git/info/attributes; git config filter.hide.clean rev");
     for (words, why) in [
+        ("host:vault", "a git filter protects it"),
         ("host:../outside", "work/outside: outside the project"),
         ("host:a.log", "ignore it"),
         ("host:nested.log/file", "another repository"),
