@@ -138,3 +138,12 @@ pub fn umask() -> u32 {
         mask.bits().into()
     })
 }
+
+/// `path` without `.` and `..`, as it is spelled. No link is followed.
+pub fn tidied(path: &Path) -> std::path::PathBuf {
+    let mut tidy = std::path::PathBuf::new();
+    for part in path.components() {
+        if part == std::path::Component::ParentDir { _ = tidy.pop() } else { tidy.push(part) }
+    }
+    tidy
+}

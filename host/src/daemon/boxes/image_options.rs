@@ -2,11 +2,13 @@
 
 use std::io;
 
+use boxlink::settings::Endpoint;
 use boxlink::{Engine, Home, Mount};
 use boxlink_protocol::handshake::Token;
 
 use super::mounts::resolved;
 use crate::daemon::coding_agents::programs;
+use crate::daemon::proxy::upstream::is_localhost;
 use crate::daemon::transport::PLACED_GUEST;
 use crate::daemon::transport::container::Cli;
 
@@ -53,8 +55,7 @@ fn is_remote(Cli(engine, surroundings): Cli<'_>) -> bool {
         address.and_then(|address| address.split_once("://")).filter(|(scheme, _)| *scheme != "unix");
     server.is_some_and(|(_, rest)| {
         let host = rest.split('/').next().unwrap_or_default().rsplit('@').next().unwrap_or_default();
-        !boxlink_protocol::tcp::split_port(host)
-            .is_some_and(|(name, _)| ["localhost", "127.0.0.1", "::1"].contains(&name))
+        !boxlink_protocol::tcp::split_port(host).is_some_and(|(name, _)| is_localhost(&Endpoint::https(name)))
     })
 }
 

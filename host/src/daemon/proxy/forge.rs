@@ -55,6 +55,9 @@ pub async fn handle(mut exchange: Exchange<'_>, forge: &Forge, content: Body) ->
         (_, Some(target)) => git::handle(exchange, forge, &target, content).await,
         (Service::GraphQl, _) => graphql::handle(exchange, forge, content).await,
         (Service::Rest(path), _) => rest::handle(exchange, forge, path, content).await,
+        (Service::Uploads(path), _) if exchange.is_read() => {
+            rest::handle(exchange, forge, path, content).await
+        }
         (Service::Uploads(path), _) => rest::upload(exchange, forge, path, content).await,
         (Service::Gists, _) if exchange.is_read() || path.ends_with("/git-upload-pack") => {
             anonymously(exchange, forge, content).await

@@ -175,9 +175,6 @@ pub async fn upload(
     content: Body,
 ) -> Result<Response<Body>> {
     let route = route(&exchange, forge, path).await?;
-    if exchange.is_read() {
-        return read(exchange, forge, &route).await;
-    }
     let need = Need::new(Kind::OtherWrite, route.repository.as_ref()).about("uploads");
     let mut ask = Ask::new("api", exchange.describe()).needing([need]);
     let size = exchange.head.headers.get(header::CONTENT_LENGTH).and_then(|size| size.to_str().ok());

@@ -20,7 +20,7 @@ use boxlink::{
     Applied, Direction, EnvFiles, Error, ErrorKind, Problem, Propagate, Result, Subject, Workspace,
 };
 use boxlink_protocol::handshake::Token;
-use boxlink_protocol::os::OsBytes;
+use boxlink_protocol::os::{OsBytes, tidied};
 use boxlink_protocol::session::Session;
 use boxlink_protocol::sync::{EDITED, Seen};
 use boxlink_protocol::tree::MAX_PROBLEMS;
@@ -349,11 +349,8 @@ async fn undo_with_base(
 /// `path`, which starts at the caller's folder if that is in the project, as a path from its top.
 fn within(top: &Path, path: &OsBytes, caller: &Surroundings) -> Result<OsBytes> {
     let start = caller.folder.as_deref().filter(|folder| folder.starts_with(top)).unwrap_or(top);
-    let mut full = PathBuf::new();
-    for part in start.join(path.as_path()).components() {
-        if part == std::path::Component::ParentDir { _ = full.pop() } else { full.push(part) }
-    }
-    full.strip_prefix(top)
+    tidied(&start.join(path.as_path()))
+        .strip_prefix(top)
         .map(Into::into)
         .map_err(|_| Error::usage(format_args!("{path} is not in {}", top.display())))
 }

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use boxlink_protocol::os;
+use boxlink_protocol::os::{self, tidied};
 
 use super::git::Git;
 
@@ -29,18 +29,6 @@ const MANAGERS: [&str; 12] = [
 ];
 
 const SCRIPT_ENDINGS: [&str; 10] = ["bash", "cjs", "js", "mjs", "pl", "py", "rb", "sh", "yaml", "yml"];
-
-/// `path` without `.` and `..`, as it is spelled.
-fn tidied(path: &Path) -> PathBuf {
-    path.components().fold(PathBuf::new(), |mut tidy, part| {
-        if part == Component::ParentDir {
-            _ = tidy.pop()
-        } else {
-            tidy.push(part)
-        }
-        tidy
-    })
-}
 
 /// The scripts below `folder` that the words of a command name.
 fn scripts_in<'a>(text: &'a str, folder: &'a Path) -> impl Iterator<Item = PathBuf> {

@@ -15,7 +15,7 @@ use serde_json::Value;
 use walkdir::WalkDir;
 
 use super::merge::with_status;
-use super::places::{Places, tidied};
+use super::places::Places;
 use super::redact;
 use crate::daemon::coding_agents::needs::Needs;
 use crate::daemon::credentials::SHORTEST_SECRET;
@@ -142,7 +142,7 @@ impl<'a> Gatherer<'a> {
                 continue;
             }
             let target = host.read_link().unwrap_or_default();
-            let leads_to = tidied(&host.parent().unwrap_or(top).join(&target));
+            let leads_to = os::tidied(&host.parent().unwrap_or(top).join(&target));
             // As dotfile managers make them.
             let is_mirrored = leads_to.ends_with(Path::new(top.file_name().unwrap_or_default()).join(below));
             if target.is_relative() && leads_to.starts_with(top) {

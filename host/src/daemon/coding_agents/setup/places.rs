@@ -1,9 +1,10 @@
 //! Where the host's paths are in a box.
 
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use boxlink::agents::UserSetup;
 use boxlink::agents::installation::is_system;
+use boxlink_protocol::os::tidied;
 
 use crate::daemon::coding_agents::Launch;
 
@@ -19,14 +20,6 @@ pub struct Places {
     map: Vec<(String, String)>,
     /// Those that the box has without a copy.
     present: Vec<PathBuf>,
-}
-
-/// `path` without `.` and `..`, as a reader would take it.
-pub fn tidied(path: &Path) -> PathBuf {
-    let mut tidy = PathBuf::new();
-    path.components()
-        .for_each(|part| if part == Component::ParentDir { _ = tidy.pop() } else { tidy.push(part) });
-    tidy
 }
 
 fn is_in_name(c: char) -> bool {

@@ -9,7 +9,7 @@ use boxlink::agents::files_matching;
 use boxlink_protocol::os;
 
 use super::gather::Gatherer;
-use super::places::tidied;
+use boxlink_protocol::os::tidied;
 
 /// How deep imports may nest, as in Claude Code.
 const MAX_IMPORT_DEPTH: usize = 5;
